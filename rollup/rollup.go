@@ -12,5 +12,5 @@ import (
 // of them can run at once. It stays behind the group that stores the events: eventlog.IngestGroup
 // in a cluster, and "" in standalone, where an event is stored once it is in the log.
 func Run(ctx context.Context, log eventlog.Log, store warehouse.Warehouse, behind string) error {
-	return log.Consume(ctx, eventlog.Consumer{Group: eventlog.RollupGroup, Behind: behind}, store.Rollup)
+	return log.Consume(ctx, eventlog.Consumer{Group: eventlog.RollupGroup, Behind: behind, Gist: warehouse.RollupGist}, store.Rollup)
 }

@@ -33,7 +33,7 @@ func (r *Recount) Run(ctx context.Context) error {
 	if r.options.Epochs != nil {
 		workers.Go(func() { r.keepOpen(ctx) })
 	}
-	return r.options.Log.Consume(ctx, eventlog.Consumer{Group: r.replayGroup()}, r.replay)
+	return r.options.Log.Consume(ctx, eventlog.Consumer{Group: r.replayGroup(), OnlyUncounted: true}, r.replay)
 }
 
 // keepCounted checks after each change of the rules, when the log has uncounted charges, and now and then.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tokentill/tokentill/internal/meter"
@@ -43,6 +44,28 @@ func decode(position int64, body []byte) (Record, error) {
 		err = fmt.Errorf("its call is in the year %d", year)
 	}
 	return Record{Position: position, Event: event}, err
+}
+
+var (
+	eventFields    = (&pb.Event{}).ProtoReflect().Descriptor().Fields()
+	versionField   = eventFields.ByName("version").Number()
+	uncountedField = eventFields.ByName("uncounted").Number()
+)
+
+// skips says whether body is plainly an event that the consumer has no use for. Whatever else it is, decode will say.
+func (c Consumer) skips(body []byte) (known bool) {
+	for c.OnlyUncounted && len(body) > 0 {
+		field, _, size := protowire.ConsumeField(body)
+		if size < 0 || field == uncountedField {
+			return false
+		}
+		if field == versionField {
+			version, _ := protowire.ConsumeVarint(body[protowire.SizeTag(field):])
+			known = version <= meter.EventVersion
+		}
+		body = body[size:]
+	}
+	return known
 }
 
 // appendDecoded adds the event in body to records, and skips what is no event.

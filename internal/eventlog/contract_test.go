@@ -286,3 +286,21 @@ func TestAGroupWithAMaxBacklogSkipsToNearTheEndAndThenMissesNothing(t *testing.T
 		require.Len(t, seen.seen(), backlog+10)
 	})
 }
+
+func TestAGroupThatWantsOnlyUncountedEventsPassesOverTheRestButStopsAtANewerOne(t *testing.T) {
+	onBoth(t, func(t *testing.T, log subject) {
+		events := calls(0, 20)
+		events[3].Uncounted, events[17].Uncounted = true, true
+		require.NoError(t, log.Append(t.Context(), events))
+		var got tally
+		consume(t, log, Consumer{Group: "recount", OnlyUncounted: true}, got.handle)
+		await(t, log, "recount")
+		got.requireSeen(t, []*pb.Event{events[3], events[17]})
+
+		logged, newer := newJournal(t), event("a", pb.EventKind_EVENT_KIND_RESERVED)
+		newer.Version++
+		require.NoError(t, log.Append(t.Context(), []*pb.Event{newer}))
+		logged.awaitText(t, "run a newer Tokentill")
+		requireBehind(t, log, "recount")
+	})
+}

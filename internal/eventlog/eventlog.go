@@ -5,6 +5,8 @@ package eventlog
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 )
 
@@ -48,6 +50,11 @@ type Consumer struct {
 	// MaxBacklog, unless it is 0, is for a group that cares only for the present. It may skip to this
 	// many events from the end of the log, or of each partition.
 	MaxBacklog int64
+	// OnlyUncounted lets the log pass over the events that went through a ledger, and so not decode them.
+	OnlyUncounted bool
+	// Gist, unless it is nil, returns as a map key all that the group needs to know of an event. A batch
+	// may then have one event of each gist, and so stand for far more of a backlog.
+	Gist func(*pb.Event) any
 }
 
 // Record is an event and its place in the log.
@@ -55,4 +62,13 @@ type Record struct {
 	// Position orders the copies of one event: the earliest has the lowest.
 	Position int64
 	Event    *pb.Event
+	body     []byte
+}
+
+// Body returns the encoded event: the log's own bytes, where it has kept them.
+func (r Record) Body() ([]byte, error) {
+	if r.body != nil {
+		return r.body, nil
+	}
+	return proto.Marshal(r.Event)
 }

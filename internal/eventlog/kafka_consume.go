@@ -3,8 +3,8 @@ package eventlog
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	kafkaBatchSize = 50_000
 	// The broker answers a fetch after gatherTime or with gatherBytes, so a trickle of events makes
 	// a few batches a second, and a backlog is not held up.
 	gatherTime  = 200 * time.Millisecond
@@ -96,83 +95,45 @@ func (k *Kafka) skipBacklog(ctx context.Context, most int64, offsets map[int32]k
 }
 
 func (k *Kafka) consumeBatch(ctx context.Context, member *kgo.Client, consumer Consumer, receipts *receiptBook, handle func(context.Context, []Record) error) error {
-	read, err := k.poll(ctx, member)
+	read, err := k.gather(ctx, member, consumer)
 	if err != nil {
 		return err
 	}
-	records, dead, tooNew := decodeFetched(read)
-	read = read[:len(records)+len(dead)]
-	if err := k.awaitLeader(ctx, consumer, read); err != nil {
+	if err := k.awaitLeader(ctx, consumer, read.ends()); err != nil {
 		return err
 	}
-	if len(records) > 0 {
-		if err := handle(ctx, records); err != nil {
+	if len(read.records) > 0 {
+		if err := handle(ctx, read.records); err != nil {
 			return err
 		}
 	}
 	// Only now, so that a batch that keeps failing does not set them aside each time.
-	if len(dead) > 0 && consumer.Group == IngestGroup {
-		k.setAside(ctx, dead)
+	if len(read.dead) > 0 && consumer.Group == IngestGroup {
+		k.setAside(ctx, read.dead)
 	}
 	if receipts != nil {
-		if err := receipts.write(ctx, offsetsAfter(read)); err != nil {
+		if err := receipts.write(ctx, read.ends()); err != nil {
 			return err
 		}
 	}
-	if err := member.CommitRecords(ctx, read...); err != nil {
+	if err := member.CommitRecords(ctx, slices.Collect(maps.Values(read.last))...); err != nil {
 		return fmt.Errorf("commit the position: %w", err)
 	}
-	if tooNew != nil {
-		return tooNew
+	if read.tooNew != nil {
+		return read.tooNew
 	}
 	member.AllowRebalance()
 	return nil
 }
 
-// poll returns no records after receiptsInterval without any, so that a loss is noticed with no traffic too.
-func (k *Kafka) poll(ctx context.Context, member *kgo.Client) ([]*kgo.Record, error) {
-	waiting, cancel := context.WithTimeout(ctx, receiptsInterval)
-	defer cancel()
-	fetches := member.PollRecords(waiting, kafkaBatchSize)
-	for _, failure := range fetches.Errors() {
-		if isIdle := failure.Topic == "" && errors.Is(failure.Err, waiting.Err()) && ctx.Err() == nil; !isIdle {
-			return nil, fmt.Errorf("read partition %d of %s: %w", failure.Partition, k.topic, failure.Err)
-		}
-	}
-	return fetches.Records(), nil
-}
-
-func offsetsAfter(records []*kgo.Record) map[int32]int64 {
-	offsets := map[int32]int64{}
-	for _, record := range records {
-		offsets[record.Partition] = record.Offset + 1
-	}
-	return offsets
-}
-
-// decodeFetched stops at an event that is too new. It returns the events and the dead letters before that.
-func decodeFetched(fetched []*kgo.Record) (records []Record, dead []deadLetter, tooNew error) {
-	for _, each := range fetched {
-		switch record, err := decode(each.Offset, each.Value); {
-		case err == nil:
-			records = append(records, record)
-		case errors.Is(err, errNewer):
-			return records, dead, fmt.Errorf("partition %d: %w", each.Partition, err)
-		default:
-			dead = append(dead, deadLetter{each, err})
-		}
-	}
-	return records, dead, nil
-}
-
-// awaitLeader returns once the group that the consumer is behind, if any, has handled the records.
-func (k *Kafka) awaitLeader(ctx context.Context, consumer Consumer, records []*kgo.Record) error {
-	if consumer.Behind == "" || len(records) == 0 {
+// awaitLeader returns once the group that the consumer is behind, if any, has reached the offsets.
+func (k *Kafka) awaitLeader(ctx context.Context, consumer Consumer, offsets map[int32]int64) error {
+	if consumer.Behind == "" || len(offsets) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxWaitBehind)
 	defer cancel()
-	if err := k.awaitOffsets(ctx, consumer.Behind, offsetsAfter(records)); err != nil {
+	if err := k.awaitOffsets(ctx, consumer.Behind, offsets); err != nil {
 		return fmt.Errorf("wait for %s to go first: %w", consumer.Behind, err)
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -156,4 +157,24 @@ func TestEventsDeletedBeforeTheyWereReadStopTheConsumer(t *testing.T) {
 	consume(t, log, Consumer{Group: IngestGroup}, got.handle)
 	logged.awaitText(t, "OFFSET_OUT_OF_RANGE")
 	got.requireSeen(t, same)
+}
+
+func TestABacklogIsHandledAsOneEventOfEachGistOnceTheGroupBeforeHasAllOfIt(t *testing.T) {
+	log := openKafka(t, enginetest.Namespace(t))
+	require.NoError(t, log.Append(t.Context(), calls(0, 2*kafkaBatchSize+100)))
+	var led, got tally
+	lengthOfID := func(event *pb.Event) any { return len(event.GetCall().GetId()) }
+	consume(t, log, Consumer{Group: RollupGroup, Behind: IngestGroup, Gist: lengthOfID}, func(ctx context.Context, records []Record) error {
+		assert.Greater(t, len(led.seen()), kafkaBatchSize, "what the batch stands for was not stored yet")
+		return got.handle(ctx, records)
+	})
+	consume(t, log, Consumer{Group: IngestGroup}, led.handle)
+	await(t, log, RollupGroup)
+
+	copies := map[any]int{}
+	for _, record := range got.seen() {
+		copies[lengthOfID(record.Event)]++
+	}
+	require.Len(t, copies, 6)
+	require.LessOrEqual(t, copies[5], 2, "the last few records may make a batch of their own")
 }

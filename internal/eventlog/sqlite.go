@@ -109,7 +109,7 @@ func (s *SQLite) consumeBatch(ctx context.Context, consumer Consumer, handle fun
 	if err != nil || after >= end {
 		return false, err
 	}
-	records, through, err := s.Read(ctx, after, end)
+	records, through, err := s.read(ctx, consumer, after, end)
 	if err != nil {
 		return false, err
 	}
@@ -206,8 +206,12 @@ func (s *SQLite) End(ctx context.Context) (position int64, err error) {
 // Read returns the first batch of the events past after and up to end, and the position that the
 // batch reaches. A batch ends before an event that is too new to read; only the next is an error.
 func (s *SQLite) Read(ctx context.Context, after, end int64) (records []Record, through int64, err error) {
+	return s.read(ctx, Consumer{}, after, end)
+}
+
+func (s *SQLite) read(ctx context.Context, consumer Consumer, after, end int64) (records []Record, through int64, err error) {
 	through = min(end, after+sqliteBatchSize)
-	records, err = s.query(ctx, "SELECT position, body FROM events WHERE position > ? AND position <= ? ORDER BY position", after, through)
+	records, err = s.query(ctx, consumer, "SELECT position, body FROM events WHERE position > ? AND position <= ? ORDER BY position", after, through)
 	if err != nil && len(records) > 0 {
 		return records, records[len(records)-1].Position, nil
 	}
@@ -217,12 +221,12 @@ func (s *SQLite) Read(ctx context.Context, after, end int64) (records []Record, 
 // SettledExpiries returns the expired event of each call that the events past after and up to
 // through have made both expired and settled (reconciled or released), in either order.
 func (s *SQLite) SettledExpiries(ctx context.Context, after, through int64) ([]Record, error) {
-	return s.query(ctx, settledExpiriesSQL, sql.Named("after", after), sql.Named("through", through),
+	return s.query(ctx, Consumer{}, settledExpiriesSQL, sql.Named("after", after), sql.Named("through", through),
 		expiredKind, reconciledKind, releasedKind)
 }
 
 // query decodes rows of position and body. With an error, it returns the records before it.
-func (s *SQLite) query(ctx context.Context, query string, arguments ...any) ([]Record, error) {
+func (s *SQLite) query(ctx context.Context, consumer Consumer, query string, arguments ...any) ([]Record, error) {
 	rows, err := s.events.Reader.QueryContext(ctx, query, arguments...)
 	if err != nil {
 		return nil, err
@@ -234,6 +238,9 @@ func (s *SQLite) query(ctx context.Context, query string, arguments ...any) ([]R
 		var body sql.RawBytes
 		if err := rows.Scan(&position, &body); err != nil {
 			return records, err
+		}
+		if consumer.skips(body) {
+			continue
 		}
 		if records, err = appendDecoded(records, position, body); err != nil {
 			return records, err

@@ -32,7 +32,7 @@ func (s *SQLite) Latest(ctx context.Context, search Search) ([]Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.query(ctx, latestSQL, sql.Named("since", search.SinceUnixMicros), sql.Named("at", search.BeforeUnixMicros),
+	return s.query(ctx, Consumer{}, latestSQL, sql.Named("since", search.SinceUnixMicros), sql.Named("at", search.BeforeUnixMicros),
 		sql.Named("identity", search.BeforeIdentity[:]), sql.Named("kind", int64(search.BeforeKind)),
 		sql.Named("kinds", string(kinds)), sql.Named("containing", search.Containing), sql.Named("limit", search.Limit),
 		expiredKind, reconciledKind, releasedKind)

@@ -14,7 +14,6 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"golang.org/x/sync/singleflight"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tokentill/tokentill/internal/eventlog"
 	"github.com/tokentill/tokentill/internal/meter"
@@ -131,7 +130,7 @@ func (c *ClickHouse) Store(ctx context.Context, records []eventlog.Record) error
 // eventRow returns the values of the columns in store.sql.
 func eventRow(record eventlog.Record) ([]any, error) {
 	event, call := record.Event, record.Event.GetCall()
-	body, err := proto.Marshal(event)
+	body, err := record.Body()
 	if err != nil {
 		return nil, err
 	}
@@ -142,12 +141,12 @@ func eventRow(record eventlog.Record) ([]any, error) {
 		quantities, costs = append(quantities, fact.Quantity), append(costs, int64(fact.Cost))
 	}
 	identity, dimensions := meter.Identity(call), dimensionsOf(call)
-	row := []any{
+	row := append(make([]any, 0, 25),
 		quarterOf(event), uint8(event.GetKind()), identity[:], record.Position, meter.CallTime(call), call.GetId(),
 		event.GetImported(), event.GetUncounted(), event.GetEpoch(), event.GetSequence(), body,
 		models, measures, quantities, costs,
 		call.GetModel(), dimensions[:], call.GetLabels(),
-	}
+	)
 	for _, column := range columnsOf(call) {
 		row = append(row, column)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/tokentill/tokentill/internal/eventlog"
+	"github.com/tokentill/tokentill/internal/meter"
 	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 )
 
@@ -65,14 +66,29 @@ func (c *ClickHouse) recompute(ctx context.Context, times []time.Time, prefixes 
 	return nil
 }
 
+// touch is the rows of the totals that an event may change. It is zero for none.
+type touch struct {
+	quarter    time.Time
+	dimensions meter.Digest
+}
+
+func touchOf(event *pb.Event) touch {
+	// A release has no facts, but may void those of an expiry.
+	if len(factsOf(event)) == 0 && event.GetKind() != pb.EventKind_EVENT_KIND_RELEASED {
+		return touch{}
+	}
+	return touch{quarterOf(event), dimensionsOf(event.GetCall())}
+}
+
+// RollupGist is equal for events of which Rollup needs only one.
+func RollupGist(event *pb.Event) any { return touchOf(event) }
+
 // touchedBy returns the quarter-hours of the events, and the first two bytes of their dimensions'
 // digests. Only those rows are written again, so that a few calls do not rewrite everybody's day.
 func touchedBy(records []eventlog.Record) (quarters []time.Time, prefixes []uint16) {
 	for _, record := range records {
-		// A release has no facts, but may void those of an expiry.
-		if len(factsOf(record.Event)) > 0 || record.Event.GetKind() == pb.EventKind_EVENT_KIND_RELEASED {
-			dimensions := dimensionsOf(record.Event.GetCall())
-			quarters, prefixes = append(quarters, quarterOf(record.Event)), append(prefixes, binary.LittleEndian.Uint16(dimensions[:]))
+		if touched := touchOf(record.Event); touched != (touch{}) {
+			quarters, prefixes = append(quarters, touched.quarter), append(prefixes, binary.LittleEndian.Uint16(touched.dimensions[:]))
 		}
 	}
 	slices.SortFunc(quarters, time.Time.Compare)

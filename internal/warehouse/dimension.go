@@ -81,8 +81,10 @@ func columnsOf(call *pb.Call) []string {
 // dimensionsOf stands for a call's columns and labels, so that rows are keyed by one short value.
 func dimensionsOf(call *pb.Call) meter.Digest {
 	parts := columnsOf(call)
-	for _, name := range slices.Sorted(maps.Keys(call.GetLabels())) {
-		parts = append(parts, name, call.GetLabels()[name])
+	if labels := call.GetLabels(); len(labels) > 0 {
+		for _, name := range slices.Sorted(maps.Keys(labels)) {
+			parts = append(parts, name, labels[name])
+		}
 	}
 	return meter.DigestOf(parts...)
 }
