@@ -43,7 +43,7 @@ type Service struct {
 	start   chan struct{}
 	started func()
 	// cancels and lateEvents hold what could not be done while the ledger was away.
-	cancels    *backlog[ledger.Op]
+	cancels    *backlog[*pb.Ticket]
 	lateEvents *backlog[*pb.Event]
 }
 
@@ -51,7 +51,11 @@ type Service struct {
 func New(options Options) *Service {
 	s := &Service{options: options, start: make(chan struct{})}
 	s.started = sync.OnceFunc(func() { close(s.start) })
-	s.cancels = newBacklog("cancel reserves that timed out", func(ctx context.Context, ops []ledger.Op) error {
+	s.cancels = newBacklog("cancel reserves that timed out", func(ctx context.Context, tickets []*pb.Ticket) error {
+		ops := make([]ledger.Op, len(tickets))
+		for i, ticket := range tickets {
+			ops[i] = cancelOf(ticket)
+		}
 		_, err := options.Ledger.Do(ctx, time.Now().Add(batchTimeout), ops...)
 		return err
 	})

@@ -134,7 +134,7 @@ func (a *attempt) refuseUnread(refusal *pb.Refusal) *pb.ReserveResponse {
 func (a *attempt) withoutStore(ctx context.Context, sent *pb.Ticket, mayBeHeld bool) (*pb.ReserveResponse, error) {
 	refusal := a.admission.WithoutStore()
 	if mayBeHeld {
-		a.cancels.add(cancelOf(sent))
+		a.cancels.add(sent)
 		// If the call goes ahead, it must not be taken for the one that is cancelled.
 		a.call.AtUnixMicros++
 	}

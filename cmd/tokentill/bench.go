@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -59,6 +61,11 @@ func (c *benchCmd) Validate() error {
 }
 
 func (c *benchCmd) Run(ctx context.Context) error {
+	if !signal.Ignored(syscall.SIGHUP) { // a terminal that closes must not leave the throwaway stores behind
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	program, err := os.Executable()
 	if err != nil {
 		return err

@@ -11,11 +11,11 @@ type checkCmd struct {
 }
 
 func (c checkCmd) Run() error {
-	file, err := config.Load(c.File)
+	file, warnings, err := config.Check(c.File)
 	if err != nil {
 		return err
 	}
-	for _, warning := range file.Warnings {
+	for _, warning := range warnings {
 		fmt.Println("Warning:", warning)
 	}
 	found := file.Config

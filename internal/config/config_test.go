@@ -2,6 +2,8 @@ package config
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/tokentill/tokentill/internal/invalid"
 	"github.com/tokentill/tokentill/internal/meter"
 	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 )
@@ -86,8 +89,16 @@ func TestASecondDocumentOrAFloodOfAliasesIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "is not a known key")
 }
 
+func warningsOf(t *testing.T, text string) invalid.Fields {
+	path := filepath.Join(t.TempDir(), "tokentill.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	_, warnings, err := Check(path)
+	require.NoError(t, err, text)
+	return warnings
+}
+
 func TestANameThatNothingKnowsIsWarnedOfWithItsLine(t *testing.T) {
-	file, err := Parse([]byte(`plans:
+	warnings := warningsOf(t, `plans:
   - {name: p, limits: [{window: day, usd: 1, provider: opnai, model: gpt-4oo}]}
   - {name: q, limits: [{window: day, usd: 1, provider: local, model: llama}, {window: day, usd: 1, provider: openai, model: gpt-4o-2099-01-01}]}
 gateways:
@@ -98,10 +109,9 @@ providers:
   - {name: local, models: [{name: llama}], prices_from: openia}
   - {name: azure, prices_from: openai}
 extproc: {gateway: caht}
-`))
-	require.NoError(t, err)
+`)
 	var found []string
-	for _, warning := range file.Warnings {
+	for _, warning := range warnings {
 		found = append(found, fmt.Sprint(warning.Line, " ", warning.Path))
 	}
 	require.ElementsMatch(t, []string{
@@ -121,10 +131,9 @@ func TestASettingThatMayNeverTakeEffectIsWarnedOf(t *testing.T) {
 		`gateways: [{name: g, failover: {gpt-4o: {provider: anthropic, model: claude-sonnet-4-5}}}]`:           "another request format",
 		`gateways: [{name: g, split_by: t, overrides: [{value: "^(a)-.*", limits: [{window: day, usd: 1}]}]}]`: "needs regex: true",
 	} {
-		file, err := Parse([]byte(plans + text))
-		require.NoError(t, err, text)
-		require.Equal(t, want == "", len(file.Warnings) == 0, text)
-		require.Contains(t, file.Warnings.Error(), want, text)
+		warnings := warningsOf(t, plans+text)
+		require.Equal(t, want == "", len(warnings) == 0, text)
+		require.Contains(t, warnings.Error(), want, text)
 	}
 }
 

@@ -3,6 +3,7 @@
 package meter
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -20,15 +21,16 @@ const Dollar NanoUSD = 1e9
 // String gives the exact amount in dollars, such as "96.791325" or "0".
 func (n NanoUSD) String() string {
 	// Every reply formats several amounts, so this avoids the decimal package's big integers.
-	sign, size := "", uint64(n)
+	text, size := make([]byte, 0, 32), uint64(n)
 	if n < 0 {
-		sign, size = "-", -size
+		text, size = append(text, '-'), -size
 	}
-	dollars := sign + strconv.FormatUint(size/1e9, 10)
-	if size%1e9 == 0 {
-		return dollars
+	text = strconv.AppendUint(text, size/1e9, 10)
+	if point := len(text); size%1e9 != 0 {
+		text = bytes.TrimRight(strconv.AppendUint(text, 1e9+size%1e9, 10), "0")
+		text[point] = '.' // in place of the 1 that kept the leading zeros
 	}
-	return dollars + "." + strings.TrimRight(strconv.FormatUint(1e9+size%1e9, 10)[1:], "0")
+	return string(text)
 }
 
 // The exponent is bounded because the decimal package would expand 1e999999999 in full.

@@ -28,7 +28,10 @@ func (a *Admission) route(provider, model string, mostInput int64) (*Route, erro
 	t := target{provider, a.rules.Model(provider, model)}
 	route := &Route{Provider: t.provider, Model: t.model, Tariff: a.rules.Tariff(t.provider, t.model, a.At)}
 	route.Counters = a.counters(a.rules, t)
-	route.Checks = slices.DeleteFunc(slices.Clone(a.checks), func(check Check) bool { return !a.rules.covers(check.limit, t) })
+	isElsewhere := func(check Check) bool { return !a.rules.covers(check.limit, t) }
+	if route.Checks = a.checks; slices.ContainsFunc(a.checks, isElsewhere) {
+		route.Checks = slices.DeleteFunc(slices.Clone(a.checks), isElsewhere)
+	}
 
 	allowance := a.capOutput(route)
 	inputTokens, tooLarge := a.fitInput(route, mostInput)

@@ -27,31 +27,47 @@ const (
 type Document struct {
 	// Faults are the values that do not fit the message. The rest has been read.
 	Faults invalid.Fields
+	data   []byte
+	schema protoreflect.MessageType
+	// lines has a line for each path. It would be larger than the message, so only Locate has it filled, by reading again.
 	lines  map[string]int
 	values int
 }
 
 // Decode reads data into message. It fails only if data is not one YAML document.
 func Decode(data []byte, message proto.Message) (*Document, error) {
+	d := &Document{data: data, schema: message.ProtoReflect().Type()}
+	if err := d.read(message.ProtoReflect()); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Document) read(message protoreflect.Message) error {
 	var root, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := yaml.NewDecoder(bytes.NewReader(d.data))
 	for _, node := range []*yaml.Node{&root, &second} {
 		if err := decoder.Decode(node); err != nil && !errors.Is(err, io.EOF) {
-			return nil, explainSyntax(data, err)
+			return explainSyntax(d.data, err)
 		}
 	}
 	if len(second.Content) > 0 && !isNull(second.Content[0]) {
-		return nil, invalid.Fields{{Line: second.Line, Cause: "a second YAML document starts here; use only one"}}
+		return invalid.Fields{{Line: second.Line, Cause: "a second YAML document starts here; use only one"}}
 	}
-	d := &Document{lines: map[string]int{}}
 	if len(root.Content) > 0 && !isNull(root.Content[0]) {
-		d.lines[""] = root.Content[0].Line
-		d.message(invalid.In(&d.Faults), root.Content[0], message.ProtoReflect())
+		d.noteLine("", root.Content[0])
+		d.message(invalid.In(&d.Faults), root.Content[0], message)
 	}
 	if d.values > maxValues {
-		return nil, errors.New("the file has more than 5,000,000 values once its aliases are expanded")
+		return errors.New("the file has more than 5,000,000 values once its aliases are expanded")
 	}
-	return d, nil
+	return nil
+}
+
+func (d *Document) noteLine(path string, node *yaml.Node) {
+	if d.lines != nil {
+		d.lines[path] = node.Line
+	}
 }
 
 // Locate joins the document's own faults to those found in its message, and puts them in order of line.
@@ -67,12 +83,17 @@ func (d *Document) Locate(found invalid.Fields) invalid.Fields {
 			faults = append(faults, fault)
 		}
 	}
+	if len(faults) == 0 {
+		return nil
+	}
+	again := &Document{data: d.data, lines: map[string]int{}}
+	_ = again.read(d.schema.New()) // it was read once without an error
 	for i := range faults {
 		path := faults[i].Path
-		for path != "" && d.lines[path] == 0 {
+		for path != "" && again.lines[path] == 0 {
 			path = path[:max(strings.LastIndexAny(path, ".["), 0)]
 		}
-		faults[i].Line = d.lines[path]
+		faults[i].Line = again.lines[path]
 	}
 	slices.SortStableFunc(faults, func(a, b invalid.Field) int { return a.Line - b.Line })
 	return faults
@@ -138,7 +159,8 @@ func (d *Document) entries(at invalid.Place, node *yaml.Node, placeOf func(strin
 			case seen[key.Value] == mapping:
 				place.Fail("", "is given again on line %d", key.Line)
 			case seen[key.Value] == nil:
-				seen[key.Value], d.lines[place.Path()] = mapping, key.Line
+				seen[key.Value] = mapping
+				d.noteLine(place.Path(), key)
 				visit(place, key.Value, value)
 			}
 		}
@@ -161,7 +183,7 @@ func (d *Document) list(at invalid.Place, node *yaml.Node, field protoreflect.Fi
 			return
 		}
 		place := at.Item("", i)
-		d.lines[place.Path()] = item.Line
+		d.noteLine(place.Path(), item)
 		// An unreadable item keeps its place, so that the faults of later ones are numbered rightly.
 		read, _ := d.value(place, resolve(item), field, list.NewElement())
 		list.Append(read)
