@@ -1,13 +1,16 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"net"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -66,6 +69,24 @@ func TestBenchComparesWithAPeerThatDoesTheSameWork(t *testing.T) {
 
 	_, failure = runBench(t, "--peer", standInPeer{3}.start(t))
 	require.Contains(t, failure, "on 3 counters, not 4")
+}
+
+func TestBenchCleansUpWhenItsTerminalCloses(t *testing.T) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // or under nohup the command would ignore it too
+	defer signal.Reset(syscall.SIGHUP)
+	folder := t.TempDir()
+	command := tokentill(t, "bench", "--rounds", "300", "--duration", "200ms", "--in-flight", "1")
+	command.Env, command.Stderr = append(command.Env, "TMPDIR="+folder), nil
+	progress, err := command.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, command.Start())
+	for lines := bufio.NewScanner(progress); !strings.HasPrefix(lines.Text(), "round 1"); {
+		require.True(t, lines.Scan())
+	}
+	require.NoError(t, command.Process.Signal(syscall.SIGHUP))
+	require.Error(t, command.Wait())
+	left, _ := os.ReadDir(folder)
+	require.Empty(t, left)
 }
 
 func TestBenchLeavesNothingInTheEngines(t *testing.T) {
