@@ -90,6 +90,8 @@ func (c *benchCmd) Run(ctx context.Context) error {
 		}
 	}
 	switch {
+	case err != nil && ctx.Err() != nil:
+		return errors.New("interrupted")
 	case err != nil:
 		return err
 	case c.JSON:

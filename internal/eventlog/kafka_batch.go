@@ -4,16 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 const (
 	kafkaBatchSize = 50_000
-	// A batch of gists goes on reading while leastBacklog records are waiting. It stands for about
-	// mostGathered at most, which the group before it must handle well within maxWaitBehind.
+	// A batch of gists goes on reading while leastBacklog records are waiting, for up to maxGathering.
+	// That, and one more maxWaitBehind, is how long it can hold up a rebalance.
 	leastBacklog = 5_000
-	mostGathered = 250_000
+	maxGathering = 10 * time.Second
 )
 
 // batch is what a consumer handles, and then commits, at once.
@@ -24,14 +25,15 @@ type batch struct {
 	dead     []deadLetter
 	// tooNew is set if the batch ends before an event that this build cannot read.
 	tooNew error
-	// last is each partition's last record, of size in all.
+	// last is each partition's last record.
 	last map[int32]*kgo.Record
-	size int
 }
 
+// gather returns a batch that the group before this one, if any, has handled. The client lets a member that is
+// holding up a rebalance poll again.
 func (k *Kafka) gather(ctx context.Context, member *kgo.Client, consumer Consumer) (*batch, error) {
 	b := &batch{consumer: consumer, gists: map[any]bool{}, last: map[int32]*kgo.Record{}}
-	for {
+	for began := time.Now(); ; {
 		room := kafkaBatchSize - len(b.records)
 		fetches, err := k.poll(ctx, member, room)
 		if err != nil {
@@ -39,11 +41,14 @@ func (k *Kafka) gather(ctx context.Context, member *kgo.Client, consumer Consume
 		}
 		for record := range fetches.RecordsAll() {
 			if b.tooNew = b.add(record); b.tooNew != nil {
-				return b, nil
+				break
 			}
 		}
-		hasMore := fetches.NumRecords() == room || backlogAfter(fetches) >= leastBacklog
-		if consumer.Gist == nil || !hasMore || len(b.records) == kafkaBatchSize || b.size >= mostGathered {
+		if err := k.awaitLeader(ctx, consumer, b.ends()); err != nil {
+			return nil, err
+		}
+		hasRoom := consumer.Gist != nil && b.tooNew == nil && len(b.records) < kafkaBatchSize && time.Since(began) < maxGathering
+		if hasMore := fetches.NumRecords() == room || backlogAfter(fetches) >= leastBacklog; !hasRoom || !hasMore {
 			return b, nil
 		}
 	}
@@ -90,7 +95,6 @@ func (b *batch) add(fetched *kgo.Record) error {
 		}
 	}
 	b.last[fetched.Partition] = fetched
-	b.size++
 	return nil
 }
 

@@ -18,7 +18,7 @@ const (
 	gatherBytes = 256 << 10
 	// sessionTimeout is how long a dead consumer keeps its partitions: the least that brokers allow by default.
 	sessionTimeout = 6 * time.Second
-	// maxWaitBehind bounds how long a batch that waits for another group holds up a rebalance.
+	// maxWaitBehind bounds how long one wait for another group holds up a rebalance.
 	maxWaitBehind = 20 * time.Second
 )
 
@@ -97,9 +97,6 @@ func (k *Kafka) skipBacklog(ctx context.Context, most int64, offsets map[int32]k
 func (k *Kafka) consumeBatch(ctx context.Context, member *kgo.Client, consumer Consumer, receipts *receiptBook, handle func(context.Context, []Record) error) error {
 	read, err := k.gather(ctx, member, consumer)
 	if err != nil {
-		return err
-	}
-	if err := k.awaitLeader(ctx, consumer, read.ends()); err != nil {
 		return err
 	}
 	if len(read.records) > 0 {

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -159,16 +158,25 @@ func TestEventsDeletedBeforeTheyWereReadStopTheConsumer(t *testing.T) {
 	got.requireSeen(t, same)
 }
 
-func TestABacklogIsHandledAsOneEventOfEachGistOnceTheGroupBeforeHasAllOfIt(t *testing.T) {
+func TestABacklogIsHandledAsOneEventOfEachGistAndNotAheadOfTheGroupBefore(t *testing.T) {
 	log := openKafka(t, enginetest.Namespace(t))
 	require.NoError(t, log.Append(t.Context(), calls(0, 2*kafkaBatchSize+100)))
 	var led, got tally
-	lengthOfID := func(event *pb.Event) any { return len(event.GetCall().GetId()) }
-	consume(t, log, Consumer{Group: RollupGroup, Behind: IngestGroup, Gist: lengthOfID}, func(ctx context.Context, records []Record) error {
-		assert.Greater(t, len(led.seen()), kafkaBatchSize, "what the batch stands for was not stored yet")
-		return got.handle(ctx, records)
+	resume := make(chan struct{})
+	consume(t, log, Consumer{Group: IngestGroup}, func(ctx context.Context, records []Record) error {
+		if len(led.seen())+len(records) > 2*kafkaBatchSize {
+			select {
+			case <-resume:
+			case <-ctx.Done():
+			}
+		}
+		return led.handle(ctx, records)
 	})
-	consume(t, log, Consumer{Group: IngestGroup}, led.handle)
+	require.Eventually(t, func() bool { return len(led.seen()) > kafkaBatchSize }, patience, pollInterval)
+	lengthOfID := func(event *pb.Event) any { return len(event.GetCall().GetId()) }
+	consume(t, log, Consumer{Group: RollupGroup, Behind: IngestGroup, Gist: lengthOfID}, got.handle)
+	requireBehind(t, log, RollupGroup)
+	close(resume)
 	await(t, log, RollupGroup)
 
 	copies := map[any]int{}
