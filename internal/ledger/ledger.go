@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,7 @@ type Ledger struct {
 type request struct {
 	ops      []Op
 	deadline time.Time
+	rank     int
 	// claimed is set once, by whichever comes first: Run, to send the ops, or Do, to abandon them unsent.
 	claimed atomic.Bool
 	// done has room for the one signal that Run sends.
@@ -44,13 +46,13 @@ type request struct {
 
 func newRequest() any { return &request{done: make(chan struct{}, 1), late: time.NewTimer(time.Hour)} }
 
-// rank orders a batch: holds, then settlements, and then the rest.
-func (r *request) rank() int {
+// rankOf orders a batch: holds, then settlements, and then the rest.
+func rankOf(ops []Op, deadline time.Time) int {
 	switch {
-	case len(r.ops) == 0:
-	case r.ops[0].Kind == Hold && r.ops[len(r.ops)-1].Kind == Hold:
+	case len(ops) == 0:
+	case ops[0].Kind == Hold && ops[len(ops)-1].Kind == Hold:
 		return 0
-	case r.ops[0].IsUsualSettlement(r.deadline):
+	case ops[0].IsUsualSettlement(deadline):
 		return 1
 	}
 	return 2
@@ -130,16 +132,26 @@ func (l *Ledger) Send(op Op) {
 	}
 }
 
-// Run applies what is queued, a batch at a time, until ctx ends. It never waits to fill a batch: requests queue up
-// while the previous batch is in flight. A second batch in flight would make both smaller, which costs what it gains.
+// Run applies what is queued, a batch at a time, until ctx ends. Requests queue up while the previous batch is in
+// flight. A second batch in flight would make both smaller, which costs what it gains.
 func (l *Ledger) Run(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case first := <-l.queue:
+			l.gather()
 			l.apply(ctx, l.nextBatch(first))
 		}
+	}
+}
+
+// gather lets the goroutines that are ready to run add their requests, as most of a small batch's cost is fixed. It
+// never sleeps, so a lone call is not delayed.
+func (l *Ledger) gather() {
+	for queued := -1; queued < len(l.queue) && len(l.queue) < maxBatchOps; {
+		queued = len(l.queue)
+		runtime.Gosched()
 	}
 }
 
@@ -148,7 +160,7 @@ func (l *Ledger) nextBatch(r *request) (batch []*request) {
 	size := 0
 	for {
 		if r.claimed.CompareAndSwap(false, true) {
-			batch = append(batch, r)
+			r.rank, batch = rankOf(r.ops, r.deadline), append(batch, r)
 			size += r.size()
 		}
 		if size >= maxBatchOps || len(l.queue) == 0 {
@@ -163,7 +175,7 @@ func (l *Ledger) apply(ctx context.Context, batch []*request) {
 		return
 	}
 	// Concurrent requests may run in any order. Redis applies them most cheaply in this one.
-	slices.SortStableFunc(batch, func(a, b *request) int { return cmp.Compare(a.rank(), b.rank()) })
+	slices.SortStableFunc(batch, func(a, b *request) int { return cmp.Compare(a.rank, b.rank) })
 	ops := l.ops[:0]
 	var deadline time.Time
 	for _, r := range batch {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -16,15 +17,20 @@ const blockSize = 64
 
 // codec reads and writes blocks, for any number of goroutines.
 type codec struct {
-	encoder *zstd.Encoder
-	decoder *zstd.Decoder
+	// drafter is quicker and compresses less. It is for the last block, which the next commit writes again.
+	encoder, drafter *zstd.Encoder
+	decoder          *zstd.Decoder
 }
 
 func newCodec() (codec, error) {
-	encoder, encoderErr := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(256<<10))
+	newEncoder := func(isDraft bool) (*zstd.Encoder, error) {
+		return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(256<<10), zstd.WithNoEntropyCompression(isDraft))
+	}
+	encoder, encoderErr := newEncoder(false)
+	drafter, drafterErr := newEncoder(true)
 	decoder, err := zstd.NewReader(nil)
-	return codec{encoder, decoder}, errors.Join(encoderErr, err)
+	return codec{encoder, drafter, decoder}, errors.Join(encoderErr, drafterErr, err)
 }
 
 // block is the encoded events at consecutive positions. One that is deleted is empty.
@@ -80,70 +86,18 @@ func (c codec) readBlocks(
 	return rows.Err()
 }
 
-// writeBlock compresses the bodies, each after its length.
-func (c codec) writeBlock(ctx context.Context, tx *sql.Tx, b *block) error {
-	plain := make([]byte, 0, 400*len(b.bodies))
+// encodeBlock compresses the bodies, each after its length, and appends that to a buffer.
+func (c codec) encodeBlock(buffer []byte, b *block) []byte {
+	plain := plainBuffers.Get().(*[]byte)
+	defer plainBuffers.Put(plain)
+	*plain = (*plain)[:0]
 	for _, body := range b.bodies {
-		plain = protowire.AppendBytes(plain, body)
+		*plain = protowire.AppendBytes(*plain, body)
 	}
-	_, err := tx.ExecContext(ctx, "REPLACE INTO event_blocks VALUES (?, ?, ?)", b.number, len(b.bodies),
-		c.encoder.EncodeAll(plain, make([]byte, 0, len(plain)/3)))
-	return err
-}
-
-// appender adds events to the end of the log, within one transaction.
-type appender struct {
-	codec
-	tx      *sql.Tx
-	addKey  *sql.Stmt // closed with tx
-	last    *block
-	changed bool
-}
-
-func (c codec) newAppender(ctx context.Context, tx *sql.Tx) (*appender, error) {
-	a := &appender{codec: c, tx: tx, last: &block{}}
-	lastErr := c.readBlocks(ctx, tx, func(b *block) error { a.last = b; return nil },
-		"SELECT number, body FROM event_blocks ORDER BY number DESC LIMIT 1")
-	var err error
-	a.addKey, err = tx.PrepareContext(ctx, "INSERT INTO event_keys VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING")
-	return a, errors.Join(lastErr, err)
-}
-
-// key is a row of event_keys, without its position.
-type key struct {
-	at       int64
-	identity []byte
-	kind     int64
-	caller   int64
-}
-
-// add keeps the body, unless the log has its key already.
-func (a *appender) add(ctx context.Context, k key, body []byte) error {
-	result, err := a.addKey.ExecContext(ctx, k.at, k.identity, k.kind, a.last.end()+1, k.caller)
-	if err != nil {
-		return err
+	if len(b.bodies) < blockSize {
+		return c.drafter.EncodeAll(*plain, buffer)
 	}
-	if added, err := result.RowsAffected(); err != nil || added == 0 {
-		return err
-	}
-	return a.addBody(ctx, body)
+	return c.encoder.EncodeAll(*plain, buffer)
 }
 
-func (a *appender) addBody(ctx context.Context, body []byte) error {
-	if len(a.last.bodies) == blockSize {
-		if err := a.flush(ctx); err != nil {
-			return err
-		}
-		a.last = &block{a.last.number + 1, a.last.bodies[:0]}
-	}
-	a.last.bodies, a.changed = append(a.last.bodies, body), true
-	return nil
-}
-
-func (a *appender) flush(ctx context.Context) error {
-	if !a.changed {
-		return nil
-	}
-	a.changed = false
-	return a.writeBlock(ctx, a.tx, a.last)
-}
+var plainBuffers = sync.Pool{New: func() any { return new([]byte) }}

@@ -17,9 +17,7 @@ import (
 
 	"github.com/tokentill/tokentill/internal/engine/sqlitedb"
 	"github.com/tokentill/tokentill/internal/eventlog"
-	"github.com/tokentill/tokentill/internal/meter"
 	"github.com/tokentill/tokentill/internal/ops/retry"
-	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 )
 
 const (
@@ -36,6 +34,8 @@ type Log struct {
 	codec
 	events     *sqlitedb.DB
 	positions  *sqlitedb.DB
+	statements statements
+	tail       atomic.Pointer[tail]
 	groupLocks sync.Map // group name to *sync.Mutex: a group's consumers take batches in turn
 	unsaved    sync.Map // group name to int64: see advance
 	setAside   atomic.Int64
@@ -57,42 +57,13 @@ func New(ctx context.Context, ledgerDB, reportsDB *sqlitedb.DB) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{codec: blocks, events: ledgerDB, positions: reportsDB}
+	if l.statements, err = prepare(ctx, ledgerDB.Writer); err != nil {
+		return nil, err
+	}
 	if err := l.adoptEvents(ctx); err != nil {
 		return nil, fmt.Errorf("compress the stored events: %w", err)
 	}
 	return l, nil
-}
-
-func (l *Log) Append(ctx context.Context, events []*pb.Event) error {
-	return l.events.Write(ctx, func(tx *sql.Tx) error { return l.Insert(ctx, tx, events) })
-}
-
-// Insert appends events as part of a transaction on the ledger's file. It drops a copy of an event that the log
-// already holds, and an event from before those that were deleted.
-func (l *Log) Insert(ctx context.Context, tx *sql.Tx, events []*pb.Event) error {
-	if len(events) == 0 {
-		return nil
-	}
-	// The driver sets up cancellation for every row, which is slow, and tx is already bound to a context.
-	ctx = context.WithoutCancel(ctx)
-	var horizon int64
-	horizonErr := tx.QueryRowContext(ctx, "SELECT horizon FROM event_deletions").Scan(&horizon)
-	log, err := l.newAppender(ctx, tx)
-	if err := errors.Join(horizonErr, err); err != nil {
-		return fmt.Errorf("insert events: %w", err)
-	}
-	for _, event := range events {
-		call := event.GetCall()
-		identity := meter.Identity(call)
-		body, err := event.MarshalVT()
-		if err == nil && (horizon == 0 || call.GetAtUnixMicros() >= horizon) {
-			err = log.add(ctx, key{call.GetAtUnixMicros(), identity[:], int64(event.GetKind()), callerOf(call)}, body)
-		}
-		if err != nil {
-			return fmt.Errorf("insert an event: %w", err)
-		}
-	}
-	return log.flush(ctx)
 }
 
 func (l *Log) Consume(ctx context.Context, consumer eventlog.Consumer, handle eventlog.Handler) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/tokentill/tokentill/internal/engine/sqlitedb"
 	"github.com/tokentill/tokentill/internal/eventlog"
 	"github.com/tokentill/tokentill/internal/eventlog/eventlogtest"
+	"github.com/tokentill/tokentill/internal/meter"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -73,4 +74,20 @@ func TestAGroupWithAMaxBacklogDoesNotWaitForTheReportsFile(t *testing.T) {
 		require.NoError(t, err)
 	}
 	seen.RequireSeen(t, eventlogtest.Calls(0, 2))
+}
+
+func TestAnAppendDoesNotBringBackWhatWasDeletedFromTheLastBlock(t *testing.T) {
+	log, old := openSQLite(t, eventlogtest.OpenDB(t), eventlogtest.OpenDB(t)), eventlogtest.Calls(0, 5)
+	horizon := meter.CallTime(old[0].GetCall())
+	for _, event := range old {
+		event.Call.AtUnixMicros = horizon.UnixMicro() - 1
+	}
+	require.NoError(t, log.Append(t.Context(), old))
+	require.NoError(t, log.DeleteBefore(t.Context(), horizon))
+	require.NoError(t, log.Append(t.Context(), eventlogtest.Calls(5, 10)))
+
+	records, _, err := log.Read(t.Context(), 0, 10)
+	require.NoError(t, err)
+	require.Len(t, records, 5)
+	require.EqualValues(t, 6, records[0].Position)
 }

@@ -50,11 +50,15 @@ func New(position ledger.Position) *Machine {
 	}
 }
 
+// SetSequence sets the sequence number of the last event, as when it is loaded from storage.
+func (m *Machine) SetSequence(sequence int64) { m.position.Sequence = sequence }
+
 // Apply runs the ops in order, at the time now.
 func (m *Machine) Apply(ops []ledger.Op, now time.Time) ([]ledger.Result, Changes) {
 	m.now = now
 	m.changes = Changes{
-		Levels: make(map[meter.Counter]meter.Level, 2*len(ops)), Calls: make(map[meter.Digest]*Call, len(ops)),
+		Levels: make(map[meter.Counter]meter.Level, len(ops)), Calls: make(map[meter.Digest]*Call, len(ops)),
+		Events: make([]*pb.Event, 0, len(ops)),
 	}
 	m.dropClosedSpans()
 	m.forgetIdleRuns()

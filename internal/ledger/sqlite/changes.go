@@ -16,6 +16,7 @@ import (
 
 func encodeChanges(m *memory.Machine, changes memory.Changes) []byte {
 	row := &pb.LedgerChanges{
+		Sequence:        m.Position().Sequence,
 		DroppedCounters: encodeCounters(changes.DeletedCounters),
 		Levels:          make([]*pb.LedgerLevel, 0, len(changes.Levels)),
 		Calls:           make([]*pb.LedgerCall, 0, len(changes.Calls)),
@@ -67,6 +68,7 @@ func applyChanges(m *memory.Machine, body []byte) error {
 	if err := proto.Unmarshal(body, row); err != nil {
 		return err
 	}
+	m.SetSequence(max(m.Position().Sequence, row.GetSequence())) // the rows made from older tables have none
 	for _, span := range row.GetDroppedSpans() {
 		m.DropSpan(counterOf(span).Span)
 	}

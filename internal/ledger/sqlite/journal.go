@@ -27,6 +27,7 @@ const (
 // of those again, as they then are. After the last, the rows from before it say nothing that later ones do not. They
 // are deleted from the oldest, so none is left that a deleted one had overridden.
 type journal struct {
+	insert      *sql.Stmt // closed with the file
 	first, last int64
 	// size is the bytes of the rows since the checkpoint began, and live those that it has written.
 	size, live int64
@@ -49,11 +50,9 @@ func (j *journal) append(ctx context.Context, tx *sql.Tx, m *memory.Machine, cha
 		again := encodeChanges(m, j.checkpoint(m, count))
 		body, j.live = append(body, again...), j.live+int64(len(again)) // protobuf joins their lists
 	}
-	if len(body) > 0 {
-		j.last, j.size = j.last+1, j.size+int64(len(body))
-		if _, err := tx.ExecContext(ctx, "INSERT INTO journal VALUES (?, ?)", j.last, body); err != nil {
-			return err
-		}
+	j.last, j.size = j.last+1, j.size+int64(len(body))
+	if _, err := tx.StmtContext(ctx, j.insert).ExecContext(ctx, j.last, body); err != nil {
+		return err
 	}
 	if j.first > j.obsolete {
 		return nil

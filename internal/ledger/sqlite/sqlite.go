@@ -62,6 +62,9 @@ func New(
 		return nil, fmt.Errorf("this data folder belongs to the environment %q, not %q", owner, environment)
 	}
 	s := &Store{db: db, writeEvents: writeEvents, clock: clock}
+	if s.journal.insert, err = db.Writer.PrepareContext(ctx, "INSERT INTO journal VALUES (?, ?)"); err != nil {
+		return nil, err
+	}
 	return s, s.locked(ctx, func(*memory.Machine) {})
 }
 
@@ -84,7 +87,7 @@ func (s *Store) load(ctx context.Context) error {
 		var last ledger.Position
 		err := tx.QueryRowContext(ctx, "SELECT epoch, sequence FROM ledger").Scan(&last.Epoch, &last.Sequence)
 		if err = errors.Join(err, adoptTables(ctx, tx)); err == nil {
-			s.journal = journal{}
+			s.journal = journal{insert: s.journal.insert}
 			s.machine, err = s.journal.replay(ctx, tx, last)
 		}
 		return err
@@ -99,9 +102,6 @@ func (s *Store) commit(ctx context.Context, changes memory.Changes) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	err := s.db.Write(ctx, func(tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, "UPDATE ledger SET sequence = ?", s.machine.Position().Sequence); err != nil {
-			return err
-		}
 		if err := s.journal.append(ctx, tx, s.machine, changes); err != nil {
 			return err
 		}

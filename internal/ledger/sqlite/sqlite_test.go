@@ -95,6 +95,7 @@ func TestTheJournalStaysSmallAndReplaysToWhatWasInMemory(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, model.Open(r.Now, ""), levels, "round %d", round)
 			require.EqualValues(t, model.OpenHolds(), r.MustStatus().Holds)
+			require.Equal(t, model.Position().Sequence, r.MustStatus().Sequence)
 		}
 	}
 	var rows, written int

@@ -31,7 +31,9 @@ type LedgerChanges struct {
 	// The new levels, which apply after those.
 	Levels []*LedgerLevel `protobuf:"bytes,3,rep,name=levels,proto3" json:"levels,omitempty"`
 	// The calls that changed or were forgotten.
-	Calls         []*LedgerCall `protobuf:"bytes,4,rep,name=calls,proto3" json:"calls,omitempty"`
+	Calls []*LedgerCall `protobuf:"bytes,4,rep,name=calls,proto3" json:"calls,omitempty"`
+	// The sequence number of the ledger's last event.
+	Sequence      int64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -92,6 +94,13 @@ func (x *LedgerChanges) GetCalls() []*LedgerCall {
 		return x.Calls
 	}
 	return nil
+}
+
+func (x *LedgerChanges) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
 }
 
 // The name of a counter.
@@ -371,12 +380,13 @@ var File_tokentill_v1_ledger_changes_proto protoreflect.FileDescriptor
 
 const file_tokentill_v1_ledger_changes_proto_rawDesc = "" +
 	"\n" +
-	"!tokentill/v1/ledger_changes.proto\x12\ftokentill.v1\"\xfc\x01\n" +
+	"!tokentill/v1/ledger_changes.proto\x12\ftokentill.v1\"\x98\x02\n" +
 	"\rLedgerChanges\x12@\n" +
 	"\rdropped_spans\x18\x01 \x03(\v2\x1b.tokentill.v1.LedgerCounterR\fdroppedSpans\x12F\n" +
 	"\x10dropped_counters\x18\x02 \x03(\v2\x1b.tokentill.v1.LedgerCounterR\x0fdroppedCounters\x121\n" +
 	"\x06levels\x18\x03 \x03(\v2\x19.tokentill.v1.LedgerLevelR\x06levels\x12.\n" +
-	"\x05calls\x18\x04 \x03(\v2\x18.tokentill.v1.LedgerCallR\x05calls\"Q\n" +
+	"\x05calls\x18\x04 \x03(\v2\x18.tokentill.v1.LedgerCallR\x05calls\x12\x1a\n" +
+	"\bsequence\x18\x05 \x01(\x03R\bsequence\"Q\n" +
 	"\rLedgerCounter\x12\x14\n" +
 	"\x05opens\x18\x01 \x01(\x03R\x05opens\x12\x16\n" +
 	"\x06closes\x18\x02 \x01(\x03R\x06closes\x12\x12\n" +

@@ -5,7 +5,7 @@
 CREATE TABLE event_blocks (
     number INTEGER PRIMARY KEY,
     count  INTEGER NOT NULL,
-    body   BLOB    NOT NULL -- see writeBlock
+    body   BLOB    NOT NULL -- see encodeBlock
 ) STRICT;
 
 -- The key keeps the earliest copy of an event. It starts with the call's time, so that live traffic writes only to its end.
