@@ -21,11 +21,7 @@ func TestFilterIsThatOfTheVocabulary(t *testing.T) {
 	for id := range uint(vocabularySize) {
 		token, err := o200k.Decode([]uint{id})
 		require.NoError(t, err)
-		hash := uint64(hashSeed)
-		for _, c := range []byte(token) {
-			hash = extend(hash, c)
-		}
-		offset, bits := filterBits(hash)
+		offset, bits := filterBits(hashOf(token, len(token)))
 		binary.LittleEndian.PutUint64(filter[offset:], binary.LittleEndian.Uint64(filter[offset:])|bits)
 	}
 	if *update {

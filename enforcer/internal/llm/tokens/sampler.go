@@ -1,6 +1,7 @@
 package tokens
 
 import (
+	"cmp"
 	"hash/maphash"
 	"math"
 	"math/rand/v2"
@@ -39,14 +40,14 @@ func SeedFor(request []byte) uint64 { return maphash.Bytes(secret, request) }
 func (s *Sampler) Count(text string) int64 {
 	var count float64
 	for len(text) > 0 {
-		length := min(s.gap, len(text)-1)
+		length := min(cmp.Or(s.gap, max(wholeBytes-s.seen, windowBytes-s.window.bytes)), len(text)-1)
 		// The bound keeps a text with no breaks in it from being one piece.
 		length += pieceLength(text[length:min(length+maxTokenLength, len(text))])
 		if s.gap > 0 { // it runs to the end of a piece, so that the window starts with a whole one
 			s.gap = max(s.gap-length, 0)
 			count += float64(length*s.last.tokens) / float64(s.last.bytes)
 		} else {
-			tokens := cover(text[:length])
+			tokens := Count(text[:length])
 			count += float64(tokens)
 			s.observe(length, int(tokens))
 		}

@@ -75,6 +75,21 @@ func TestALongPromptIsSampledAsWellInOneTextAsInMany(t *testing.T) {
 	require.InEpsilon(t, exact, sum, 0.05)
 }
 
+func TestALongRunIsNeverTakenForOneToken(t *testing.T) {
+	for length := maxTokenLength + 1; length < 2000; length++ {
+		require.Greater(t, Count(strings.Repeat("q", length)), int64(1), length)
+	}
+}
+
+func TestTextIsSplitAsTheTokenizerSplitsIt(t *testing.T) {
+	want := []string{"It's", " HTTPServer", "Name", "(x", ")", " {\n", "\t", "\treturn", " ", "12", " +", " 日本語", "\n\n", "  "}
+	var got []string
+	for text := strings.Join(want, ""); text != ""; text = text[len(got[len(got)-1]):] {
+		got = append(got, text[:pieceLength(text)])
+	}
+	require.Equal(t, want, got)
+}
+
 func FuzzEveryByteIsCountedAtMostOnce(f *testing.F) {
 	for _, seed := range []string{"", "it's  HTTPServer 12345\r\n\t x", "日本語😀 İı", "\xff\x80\x80 \u00a0"} {
 		f.Add(seed)
