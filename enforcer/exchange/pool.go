@@ -8,11 +8,11 @@ import (
 // sizesPerDoubling keeps a pooled buffer within an eighth of the size that was asked for.
 const sizesPerDoubling = 8
 
-// pools keep the buffers of large bodies by size. A new one has to be paged in, cleared and collected, which takes
+// pools keep the buffers of bodies by size. A new one has to be paged in, cleared and collected, which takes
 // longer than receiving the body.
 var pools [bits.UintSize * sizesPerDoubling]sync.Pool
 
-// poolFor returns the pool of the least size that holds a large body, and that size.
+// poolFor returns the pool of the least size that holds a body, and that size.
 func poolFor(bytes int) (*sync.Pool, int) {
 	shift := bits.Len(uint(bytes-1) / (2 * sizesPerDoubling))
 	steps := (bytes-1)>>shift + 1
@@ -21,9 +21,6 @@ func poolFor(bytes int) (*sync.Pool, int) {
 
 // newBuffer returns an empty buffer with room for the bytes.
 func newBuffer(bytes int) []byte {
-	if bytes <= SmallBodyBytes {
-		return make([]byte, 0, bytes)
-	}
 	pool, size := poolFor(bytes)
 	if used, found := pool.Get().(*[]byte); found {
 		return (*used)[:0]
@@ -33,7 +30,7 @@ func newBuffer(bytes int) []byte {
 
 // recycle offers a buffer that nothing refers to any more to a later body.
 func recycle(buffer []byte) {
-	if cap(buffer) <= SmallBodyBytes {
+	if cap(buffer) == 0 {
 		return
 	}
 	if pool, size := poolFor(cap(buffer)); size == cap(buffer) {

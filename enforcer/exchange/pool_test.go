@@ -11,7 +11,7 @@ import (
 
 func TestAPoolHasBuffersOfOneSizeThatWastesAtMostAnEighth(t *testing.T) {
 	sizes := map[*sync.Pool]int{}
-	for edge := SmallBodyBytes; edge <= traffic.LargestBodyBytes; edge += SmallBodyBytes / sizesPerDoubling {
+	for edge := 512; edge <= traffic.LargestBodyBytes; edge += min(edge, SmallBodyBytes) / (2 * sizesPerDoubling) {
 		for _, bytes := range []int{edge, edge + 1} {
 			pool, size := poolFor(bytes)
 			require.True(t, bytes <= size && size <= bytes+bytes/8, "%d bytes get %d", bytes, size)

@@ -53,7 +53,8 @@ func (t *roundTrip) send(ctx context.Context, method string, leg *exchange.Leg) 
 		return a
 	}
 	request := &http.Request{Method: method, URL: urlOf(leg), Header: t.headersFor(leg)}
-	if len(leg.Body) > 0 {
+	hasBody := len(leg.Body) > 0
+	if hasBody {
 		// The transport sends the body again if a connection was closed before the provider took it.
 		request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(t.readerOf(leg.Body)), nil }
 		request.Body, request.ContentLength = io.NopCloser(t.readerOf(leg.Body)), int64(len(leg.Body))
@@ -63,8 +64,13 @@ func (t *roundTrip) send(ctx context.Context, method string, leg *exchange.Leg) 
 	}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		// The transport starts again only if the provider cannot have taken the request.
-		GetConn:      func(string) { a.sent.Store(false) },
-		WroteRequest: func(info httptrace.WroteRequestInfo) { a.sent.Store(info.Err == nil) },
+		GetConn: func(string) { a.sent.Store(false) },
+		WroteRequest: func(info httptrace.WroteRequestInfo) {
+			a.sent.Store(info.Err == nil)
+			if info.Err == nil && hasBody {
+				t.unsent.Add(-1)
+			}
+		},
 	})
 	var err error
 	a.response, err = t.transport.RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // attempt.close does
@@ -158,7 +164,6 @@ func (t *roundTrip) readerOf(body []byte) io.Reader {
 		n := copy(buffer, body)
 		if body = body[n:]; len(body) == 0 {
 			body = nil
-			t.unsent.Add(-1)
 		}
 		return n, nil
 	})

@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"io"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,39 +24,51 @@ var defaultPatience = Patience{Stream: 5 * time.Second, Usage: 30 * time.Second,
 
 // departure lets an upstream request outlive its client for a bounded time.
 type departure struct {
+	*Proxy
+	streams bool
 	// upstream is the context of the requests to providers.
 	upstream context.Context
-	// leave says that the client has gone. It is idempotent.
-	leave func()
-	left  atomic.Bool
+	cancel   context.CancelFunc
+	// stopWatching ends the watch on the client's request, which also ends when the calls are cut off.
+	stopWatching func() bool
+	left         atomic.Bool
 	// gaveUp is true once the upstream request is cancelled because its client has left.
 	gaveUp atomic.Bool
-
 	// finished is true once the model has ended its output.
 	finished atomic.Bool
 }
 
 // watchDeparture watches for the client to leave, until stop is called.
-func (t *roundTrip) watchDeparture(streams bool) (d *departure, stop func()) {
-	upstream, cancel := context.WithCancel(context.WithoutCancel(t.r.Context()))
-	d = &departure{upstream: upstream}
-	d.leave = sync.OnceFunc(func() {
-		if t.calls.Err() != nil {
-			return // it is the server that is leaving
-		}
-		d.left.Store(true)
-		go func() {
-			defer cancel()
-			if !streams {
-				_ = retry.Sleep(upstream, t.options.Patience.Whole)
-			} else if retry.Sleep(upstream, t.options.Patience.Stream) == nil && d.finished.Load() {
-				_ = retry.Sleep(upstream, t.options.Patience.Usage)
-			}
-			d.gaveUp.Store(upstream.Err() == nil)
-		}()
-	})
-	stopCutOff, stopWatching := context.AfterFunc(t.calls, cancel), context.AfterFunc(t.r.Context(), d.leave)
-	return d, func() { stopCutOff(); stopWatching(); cancel() }
+func (t *roundTrip) watchDeparture(streams bool) *departure {
+	d := &departure{Proxy: t.Proxy, streams: streams}
+	d.upstream, d.cancel = context.WithCancel(context.WithoutCancel(t.r.Context()))
+	d.stopWatching = context.AfterFunc(t.r.Context(), d.leave)
+	return d
+}
+
+func (d *departure) stop() {
+	d.stopWatching()
+	d.cancel()
+}
+
+// leave says that the client has gone. It is idempotent.
+func (d *departure) leave() {
+	if d.calls.Err() != nil { // it is the server that is leaving
+		d.cancel()
+	} else if !d.left.Swap(true) {
+		go d.linger()
+	}
+}
+
+func (d *departure) linger() {
+	defer d.cancel()
+	defer context.AfterFunc(d.calls, d.cancel)()
+	if patience := d.options.Patience; !d.streams {
+		_ = retry.Sleep(d.upstream, patience.Whole)
+	} else if retry.Sleep(d.upstream, patience.Stream) == nil && d.finished.Load() {
+		_ = retry.Sleep(d.upstream, patience.Usage)
+	}
+	d.gaveUp.Store(d.upstream.Err() == nil)
 }
 
 // tolerantWriter writes a call's reply to its client, and discards it once the client has left.

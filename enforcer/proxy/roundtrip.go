@@ -33,7 +33,7 @@ type roundTrip struct {
 	r        *http.Request
 	control  *http.ResponseController
 	endpoint exchange.Endpoint
-	// unsent counts the readers of the request's body that are not known to have reached its end.
+	// unsent counts the readers of the request's body that are not known to have been sent whole.
 	unsent atomic.Int32
 }
 
@@ -70,9 +70,9 @@ func (t *roundTrip) run(key auth.Principal) *exchange.Refusal {
 	if t.r.Context().Err() != nil {
 		return nil // the client has left before anything was sent
 	}
-	departure, stop := t.watchDeparture(call.Streams)
+	departure := t.watchDeparture(call.Streams)
 	defer func() {
-		stop()
+		departure.stop()
 		call.Abandoned = departure.gaveUp.Load()
 	}()
 	attempt := t.deliver(departure.upstream, call)

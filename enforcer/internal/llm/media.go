@@ -111,7 +111,7 @@ func mediaShape() *shape {
 }
 
 func readImageUsage(usage gjson.Result, _ report) report {
-	used, cost := imageToolUsage(usage, 0, true), statedCost(usage)
+	used, cost := imageToolUsage(usage, 0, true), countsOf(usage).statedCost()
 	if meter.InputTokens(used)+used.GetExtra()[string(meter.ImageOutput)] == 0 && cost == nil {
 		return report{}
 	}
@@ -130,11 +130,11 @@ func readTranscriptionUsage(usage gjson.Result, earlier report) report {
 	if seconds := usage.Get("seconds").Float(); seconds > 0 && seconds <= maxSeconds {
 		used := &pb.Usage{}
 		meter.AddQuantity(used, second, int64(math.Ceil(seconds)))
-		return report{usage: used, costUSD: statedCost(usage)}
+		return report{usage: used, costUSD: countsOf(usage).statedCost()}
 	}
 	r := readResponsesUsage(usage, earlier)
 	if r.usage != nil {
-		text := (&counts{Result: usage}).optional("input_token_details.text_tokens")
+		text := countsOf(usage).optional("input_token_details.text_tokens")
 		r.usage.AudioInputTokens = max(r.usage.GetInputTokens()-text, 0)
 	}
 	return r
@@ -175,7 +175,7 @@ func geminiEmbeddingsShape() *shape {
 func readGeminiEmbeddingUsage(usage gjson.Result, earlier report) report {
 	r := readGeminiUsage(usage, earlier)
 	if r.usage != nil {
-		c, text := &counts{Result: usage}, r.usage.GetInputTokens()-r.usage.GetAudioInputTokens()
+		c, text := countsOf(usage), r.usage.GetInputTokens()-r.usage.GetAudioInputTokens()
 		images := c.take(&text, c.optional(`promptTokensDetails.#(modality=="IMAGE").tokenCount`))
 		r.usage.InputTokens -= images
 		meter.AddQuantity(r.usage, meter.ImageInput, images)

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/tidwall/gjson"
 
 	"github.com/tokentill/tokentill/internal/meter"
@@ -179,7 +177,7 @@ func (r *Reply) Result() Result {
 		seen.report, seen.final = seen.fromHeader, true
 	}
 	result := Result{
-		Usage: proto.CloneOf(seen.report.usage), OtherModels: seen.report.others, ServiceTier: seen.tier,
+		Usage: seen.report.usage.CloneVT(), OtherModels: seen.report.others, ServiceTier: seen.tier,
 		Options: seen.report.options, CostUSD: seen.report.costUSD,
 		Final: seen.final && !seen.report.isDoubtful, Failed: seen.failed, OutputTokens: seen.outputTokens,
 		OutputUnseen: seen.framing == nil || seen.isWhole && seen.isTruncated || seen.hidesOutput,

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tokentill/tokentill/internal/meter"
 	"github.com/tokentill/tokentill/internal/meter/wellformed"
@@ -38,7 +37,7 @@ func (r *Reply) addTools(result *Result) {
 		results := *uses.of(meter.WebSearch) + *uses.of(meter.WebSearchPreview) + min(r.fetchResults, maxSearches)
 		result.ToolInputTokens = results * webResultTokens
 	}
-	if used := imageToolUsage(r.toolUsage.Get("image_gen"), *uses.of(image), result.Final); proto.Size(used) > 0 {
+	if used := imageToolUsage(r.toolUsage.Get("image_gen"), *uses.of(image), result.Final); used.SizeVT() > 0 {
 		model := imageTool
 		if isName(r.imageModel) {
 			model = strings.Clone(r.imageModel)

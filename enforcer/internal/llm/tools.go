@@ -211,7 +211,7 @@ func (r *reader) readGeminiTools(top object) {
 // imageToolUsage returns what OpenAI's image tool used: its tokens if they are reported, or else its images. In an
 // estimate those stand as tokens, which is what such models are priced by.
 func imageToolUsage(reported gjson.Result, images int64, final bool) *pb.Usage {
-	c, usage := &counts{Result: reported}, &pb.Usage{}
+	c, usage := countsOf(reported), &pb.Usage{}
 	input, output := c.optional("input_tokens"), c.optional("output_tokens")
 	if input+output == 0 && final {
 		meter.AddQuantity(usage, image, images)

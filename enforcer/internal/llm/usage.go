@@ -42,51 +42,6 @@ type report struct {
 	declined []string
 }
 
-// counts reads the numbers of a usage object. An impossible one reads as 0, and sets isDoubtful.
-type counts struct {
-	gjson.Result
-	isDoubtful bool
-}
-
-// find returns the highest of the counts at the paths, which are different providers' names for one
-// thing, and whether any is given.
-func (c *counts) find(paths ...string) (count int64, given bool) {
-	for _, path := range paths {
-		if value := c.Get(path); value.Type != gjson.Null {
-			if value.Type == gjson.String { // protobuf's JSON may quote a number
-				value = gjson.Parse(value.Str)
-			}
-			n, valid := wholeNumber(value, maxCount)
-			count, given, c.isDoubtful = max(count, n), given || valid, c.isDoubtful || !valid
-		}
-	}
-	return count, given
-}
-
-func (c *counts) optional(paths ...string) int64 {
-	count, _ := c.find(paths...)
-	return count
-}
-
-// take removes a part from a whole, and returns as much of it as there was.
-func (c *counts) take(whole *int64, part int64) int64 {
-	c.isDoubtful = c.isDoubtful || part > *whole
-	part = min(part, *whole)
-	*whole -= part
-	return part
-}
-
-func (c *counts) report(usage *pb.Usage) report {
-	usage.ReasoningTokens = min(usage.GetReasoningTokens(), usage.GetOutputTokens())
-	usage.AudioInputTokens = min(usage.GetAudioInputTokens(), usage.GetInputTokens())
-	usage.AudioCacheReadTokens = min(usage.GetAudioCacheReadTokens(), usage.GetCacheReadTokens())
-	usage.AudioOutputTokens = min(usage.GetAudioOutputTokens(), usage.GetOutputTokens())
-	if usage.GetWebSearches() > maxSearches {
-		usage.WebSearches, c.isDoubtful = 0, true
-	}
-	return report{usage: usage, isDoubtful: c.isDoubtful}
-}
-
 func readChatUsage(usage gjson.Result, _ report) report {
 	return readOpenAIUsage(usage, "prompt_tokens", "completion_tokens")
 }
@@ -98,7 +53,7 @@ func readResponsesUsage(usage gjson.Result, _ report) report {
 // readOpenAIUsage reads the counts of OpenAI and its compatibles. Cached tokens are inside the input
 // and reasoning inside the output, unless the total shows that they were left out.
 func readOpenAIUsage(usage gjson.Result, inputName, outputName string) report {
-	c, in, out := &counts{Result: usage}, inputName+"_details.", outputName+"_details."
+	c := countsOf(usage)
 	input, hasInput := c.find(inputName)
 	output, hasOutput := c.find(outputName)
 	total, hasTotal := c.find("total_tokens")
@@ -110,14 +65,14 @@ func readOpenAIUsage(usage gjson.Result, inputName, outputName string) report {
 	case !hasInput || !hasOutput:
 		c.isDoubtful = true
 	}
-	read := c.optional(in+"cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens",
-		"cache_read_input_tokens")
-	written := c.optional(in+"cache_write_tokens", in+"cache_creation_tokens", in+"cache_creation_input_tokens",
-		"cache_creation_input_tokens")
-	reasoning := c.optional(out+"reasoning_tokens", "reasoning_tokens")
+	in, out := c.within(inputName+"_details"), c.within(outputName+"_details")
+	read := max(in("cached_tokens"),
+		c.optional("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens"))
+	written := max(in("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"),
+		c.optional("cache_creation_input_tokens"))
+	reasoning := max(out("reasoning_tokens"), c.optional("reasoning_tokens"))
 	// Perplexity bills its reasoning and citations apart, and leaves them out of every other count.
-	isPerplexity := c.Get("citation_tokens").Exists() || c.Get("num_search_queries").Exists() ||
-		c.Get("search_context_size").Exists()
+	isPerplexity := cmp.Or(c.get("citation_tokens"), c.get("num_search_queries"), c.get("search_context_size")) != ""
 	if isPerplexity {
 		reasoning = 0
 	}
@@ -131,45 +86,49 @@ func readOpenAIUsage(usage gjson.Result, inputName, outputName string) report {
 		output, reasoning = output+unlisted, max(reasoning, unlisted)
 	}
 	u := &pb.Usage{
-		OutputTokens: output, ReasoningTokens: reasoning, AudioOutputTokens: c.optional(out + "audio_tokens"),
+		OutputTokens: output, ReasoningTokens: reasoning, AudioOutputTokens: out("audio_tokens"),
 		WebSearches: c.optional("server_tool_use.web_search_requests",
 			"server_side_tool_usage_details.web_search_calls",
 			"server_tool_use_details.web_search_requests", "num_search_queries"),
 	}
 	u.CacheReadTokens, u.CacheWriteTokens = c.take(&input, read), c.take(&input, written)
 	u.CacheWrite_1HTokens = c.take(&u.CacheWriteTokens,
-		c.optional(in+"cache_creation_token_details.ephemeral_1h_input_tokens"))
+		in("cache_creation_token_details.ephemeral_1h_input_tokens"))
 	meter.AddQuantity(u, meter.CacheWrite12h,
-		c.take(&u.CacheWriteTokens, c.optional(in+"cache_write_tokens_details.ttl_12h_tokens")))
-	meter.AddQuantity(u, meter.ImageOutput, c.take(&u.OutputTokens, c.optional(out+"image_tokens")))
+		c.take(&u.CacheWriteTokens, in("cache_write_tokens_details.ttl_12h_tokens")))
+	meter.AddQuantity(u, meter.ImageOutput, c.take(&u.OutputTokens, out("image_tokens")))
 	if isPerplexity {
 		meter.AddQuantity(u, meter.Reasoning, c.optional("reasoning_tokens"))
 		meter.AddQuantity(u, meter.Citation, c.optional("citation_tokens"))
 		u.WebSearches = max(u.GetWebSearches(), 1)
 	}
-	audio := c.optional(in + "audio_tokens")
-	u.AudioCacheReadTokens = max(c.optional(in+"cached_tokens_details.audio_tokens"), audio-input)
+	audio := in("audio_tokens")
+	u.AudioCacheReadTokens = max(in("cached_tokens_details.audio_tokens"), audio-input)
 	u.InputTokens, u.AudioInputTokens = input, max(audio-u.GetAudioCacheReadTokens(), 0)
 	r := c.report(u)
-	r.costUSD = statedCost(usage)
+	r.costUSD = c.statedCost()
 	return r
 }
 
 // statedCost returns the cost that OpenRouter, Perplexity or xAI gives in a usage object, or nil.
-func statedCost(usage gjson.Result) *string {
-	for path, exponent := range map[string]int32{"cost": 0, "cost.total_cost": 0, "cost_in_usd_ticks": -10} {
-		cost, err := meter.ParseExact(usage.Get(path).Raw)
-		if err != nil {
+func (c *counts) statedCost() *string {
+	for _, stated := range [...]struct {
+		path     string
+		exponent int32
+	}{{"cost", 0}, {"cost.total_cost", 0}, {"cost_in_usd_ticks", -10}} {
+		cost, given := c.amount(stated.path)
+		if !given {
 			continue
 		}
 		// With the customer's own key, OpenRouter's cost is only its fee.
-		upstream, err := meter.ParseExact(usage.Get("cost_details.upstream_inference_cost").Raw)
-		if usage.Get("is_byok").Bool() && err == nil {
+		if gjson.Parse(c.get("is_byok")).Bool() {
+			upstream, given := c.amount("cost_details.upstream_inference_cost")
+			if !given {
+				return nil
+			}
 			cost = cost.Add(upstream)
-		} else if usage.Get("is_byok").Bool() {
-			return nil
 		}
-		cost = cost.Shift(exponent).RoundBank(9)
+		cost = cost.Shift(stated.exponent).RoundBank(9)
 		if !cost.IsNegative() && cost.LessThanOrEqual(decimal.New(maxStatedUSD, 0)) {
 			return new(cost.String())
 		}
@@ -177,14 +136,22 @@ func statedCost(usage gjson.Result) *string {
 	return nil
 }
 
+func (c *counts) amount(path string) (amount decimal.Decimal, given bool) {
+	if raw := c.get(path); raw != "" {
+		amount, err := meter.ParseExact(raw)
+		return amount, err == nil
+	}
+	return amount, false
+}
+
 func readEmbeddingUsage(usage gjson.Result, _ report) report {
-	c := &counts{Result: usage}
+	c := countsOf(usage)
 	input, given := c.find("prompt_tokens", "total_tokens")
 	if !given {
 		return report{}
 	}
 	r := c.report(&pb.Usage{InputTokens: input})
-	r.costUSD = statedCost(usage)
+	r.costUSD = c.statedCost()
 	return r
 }
 
@@ -197,7 +164,7 @@ func isName(model string) bool {
 // readGeminiUsage reads counts of which any may be left out for being 0. Cached tokens are inside
 // the prompt, while thoughts and what tools add to the prompt are additional.
 func readGeminiUsage(usage gjson.Result, _ report) report {
-	c := &counts{Result: usage}
+	c := countsOf(usage)
 	prompt, hasPrompt := c.find("promptTokenCount")
 	answer, hasAnswer := c.find("candidatesTokenCount")
 	if !hasPrompt && !hasAnswer {
@@ -228,7 +195,7 @@ func readGeminiUsage(usage gjson.Result, _ report) report {
 
 // readBedrockUsage reads counts whose cached tokens are additional.
 func readBedrockUsage(usage gjson.Result, _ report) report {
-	c := &counts{Result: usage}
+	c := countsOf(usage)
 	input, hasInput := c.find("inputTokens", "inputTokenCount")
 	output, hasOutput := c.find("outputTokens", "outputTokenCount")
 	if !hasInput && !hasOutput {

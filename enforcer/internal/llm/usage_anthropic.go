@@ -21,7 +21,7 @@ func isFreeRefusal(category string) bool {
 // readAnthropicUsage adds to the headline what it leaves out: compactions, advisors, and the attempts that were
 // declined before a fallback model answered.
 func readAnthropicUsage(usage gjson.Result, earlier report) report {
-	c := &counts{Result: usage}
+	c := countsOf(usage)
 	headline := c.anthropic(earlier.headline)
 	if headline == nil {
 		return report{}
@@ -57,9 +57,9 @@ func readAnthropicUsage(usage gjson.Result, earlier report) report {
 	} else {
 		c.add(usageOf(fallback), headline)
 	}
-	declined := earlier.declined
+	declined, costUSD := earlier.declined, c.statedCost()
 	for _, iteration := range iterations.ForEach {
-		c.Result = iteration
+		c.fields = fieldsOf(iteration)
 		switch kind, model := iteration.Get("type").Str, iteration.Get("model").Str; {
 		case kind == "compaction":
 			c.add(own, c.anthropic(nil))
@@ -76,7 +76,7 @@ func readAnthropicUsage(usage gjson.Result, earlier report) report {
 		}
 	}
 	r := c.report(own)
-	r.costUSD = statedCost(usage)
+	r.costUSD = costUSD
 	r.others, r.headline, r.iterations, r.declined = others, headline, iterations, earlier.declined
 	r.model, r.tier, r.options = cmp.Or(first, fallback), serviceTier(usage.Get("service_tier").Str), earlier.options
 	for name, value := range anthropicOptions(func(field string) string { return usage.Get(field).Str }) {
