@@ -14,7 +14,9 @@ import (
 type EventQuery struct {
 	// From and To are on whole quarter-hours.
 	From, To time.Time
-	Kinds    []pb.EventKind
+	// Hours, if set, keeps the calls of the UTC hours that start at these times, which ascend.
+	Hours []time.Time
+	Kinds []pb.EventKind
 	// Filters are as in Query. An event matches each model that it has a fact for.
 	Filters map[meter.Dimension]string
 	// Measure, if set, keeps the events that add to it.
@@ -41,6 +43,12 @@ func KeyOf(event *pb.Event) EventKey {
 func (k EventKey) Less(other EventKey) bool {
 	return cmp.Or(cmp.Compare(k.AtUnixMicros, other.AtUnixMicros), bytes.Compare(k.Identity[:], other.Identity[:]),
 		cmp.Compare(k.Kind, other.Kind)) < 0
+}
+
+// HasHourOf says whether Hours keeps the calls at a time.
+func (q EventQuery) HasHourOf(at time.Time) bool {
+	_, listed := slices.BinarySearchFunc(q.Hours, at.Truncate(time.Hour), time.Time.Compare)
+	return listed || len(q.Hours) == 0
 }
 
 // Matches applies the filters, the measure and the id to an event.

@@ -1,6 +1,7 @@
 package warehouse_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -34,5 +35,30 @@ func TestEventsAreTheEarliestCopiesEachOnceWhateverTheFilter(t *testing.T) {
 			}
 			require.Equal(t, want, tokens, consumer)
 		}
+	})
+}
+
+func TestEventsOfListedHoursComeNewestFirstOverSeveralPages(t *testing.T) {
+	onBoth(t, func(t *testing.T, store warehousetest.Store) {
+		query := warehouse.EventQuery{
+			From: warehousetest.Noon, To: warehousetest.Noon.Add(200 * time.Hour), Kinds: []pb.EventKind{reconciled},
+		}
+		var events []*pb.Event
+		var want, got []string
+		for hour := range 200 {
+			start := warehousetest.Noon.Add(time.Duration(hour) * time.Hour)
+			first, last := fmt.Sprint("first of ", hour), fmt.Sprint("last of ", hour)
+			events = append(events, warehousetest.Charge(first, start, 1),
+				warehousetest.Charge(last, start.Add(time.Hour-time.Microsecond), 1))
+			if hour%5 < 2 {
+				query.Hours, want = append(query.Hours, start), append([]string{last, first}, want...)
+			}
+		}
+		warehousetest.Deliver(t, store, 1, events...)
+		for event, err := range store.Events(t.Context(), query) {
+			require.NoError(t, err)
+			got = append(got, event.GetCall().GetId())
+		}
+		require.Equal(t, want, got)
 	})
 }

@@ -12,21 +12,8 @@ import (
 	"github.com/tokentill/tokentill/internal/meter"
 	"github.com/tokentill/tokentill/internal/price"
 	"github.com/tokentill/tokentill/internal/warehouse"
-	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 	"github.com/tokentill/tokentill/reportapi/statement"
 )
-
-const (
-	// longestCall is how long before midnight a call that ended after it is looked for.
-	longestCall = time.Hour
-	// assumedDuration is how long a recorded call, whose end is not known, may have run.
-	assumedDuration = 10 * time.Minute
-)
-
-// chargedKinds are those of the events that charge a call.
-var chargedKinds = []pb.EventKind{
-	pb.EventKind_EVENT_KIND_RECONCILED, pb.EventKind_EVENT_KIND_RECORDED, pb.EventKind_EVENT_KIND_EXPIRED,
-}
 
 // item is a class of usage of a model, by its modelKey. Either is empty where a bill does not say.
 type item struct {
@@ -215,8 +202,8 @@ func (b Bills) read(ctx context.Context, month statement.Month, provider string,
 		}
 		c.addTotals(row)
 	}
-	for i := 0; why == forCauses && i < len(edges)-2; i++ {
-		if err := c.readCalls(ctx, i, edges[i], edges[i+1]); err != nil {
+	if why == forCauses {
+		if err := c.readCalls(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -289,70 +276,4 @@ func (c *comparison) addTotals(row warehouse.Row) {
 	counts := at(d.calls, model)
 	counts.booked += row.Sums[warehouse.Requests].Quantity
 	counts.estimated += row.Sums[warehouse.EstimatedRequests].Quantity
-}
-
-// readCalls reads the estimated and the last calls of the day with an index.
-func (c *comparison) readCalls(ctx context.Context, index int, start, end time.Time) error {
-	var hasLateCalls, hasEstimates bool
-	for _, a := range c.accounts {
-		d := a.days[index]
-		hasLateCalls = hasLateCalls || d.hasLateCalls && len(d.bills)+len(a.days[index+1].bills) > 0
-		for _, counts := range d.calls {
-			hasEstimates = hasEstimates || counts.estimated > 0 && len(d.bills) > 0
-		}
-	}
-	if !hasLateCalls && !hasEstimates {
-		return nil
-	}
-	if c.Horizon.HasPassed(start) {
-		c.note("Estimated calls and calls that straddle midnight cannot be told apart where %s.", c.Horizon)
-		return nil
-	}
-	query := warehouse.EventQuery{
-		From: end.Add(-longestCall), To: end, Measure: warehouse.Requests, Kinds: chargedKinds,
-	}
-	if hasEstimates {
-		query.From = start
-	}
-	for event, err := range c.Warehouse.Events(ctx, query) {
-		if err != nil {
-			return err
-		}
-		if event.GetCharge().GetEstimated() || mayEndAfter(event, end) {
-			c.addCall(index, event)
-		}
-	}
-	return nil
-}
-
-func mayEndAfter(event *pb.Event, midnight time.Time) bool {
-	left := midnight.Sub(meter.CallTime(event.GetCall()))
-	if event.GetKind() == pb.EventKind_EVENT_KIND_RECORDED {
-		return left <= assumedDuration
-	}
-	return left <= longestCall && event.GetWrittenUnixMicros() >= midnight.UnixMicro()
-}
-
-// addCall notes a call that is estimated, or else late.
-func (c *comparison) addCall(index int, event *pb.Event) {
-	a := c.account(event.GetCall().GetProvider())
-	if a == nil || a.days[index].omits(event.GetCall()) {
-		return
-	}
-	isEstimated, model := event.GetCharge().GetEstimated(), event.GetCall().GetModel()
-	if !isEstimated {
-		at(a.days[index].calls, a.model(model)).late++
-		at(a.days[index+1].calls, a.model(model)).early++
-	}
-	for _, line := range event.GetCharge().GetLines() {
-		sum := at(a.days[index].items, item{a.model(cmp.Or(line.GetModel(), model)), meter.Class(line.GetClass())})
-		used := warehouse.Sum{Quantity: line.GetQuantity(), Cost: meter.NanoUSD(line.GetNanoUsd())}
-		switch {
-		case line.GetUnpriced():
-		case isEstimated:
-			sum.estimated = sum.estimated.Plus(used)
-		default:
-			sum.late = sum.late.Plus(used)
-		}
-	}
 }

@@ -4,6 +4,7 @@ beforehand, in the table's own order, so that the search stops there.
 */ -}}
 {{define "matching" -}}
     toInt64(quarter) BETWEEN {first_quarter:Int64} AND {last_quarter:Int64} AND kind IN {kinds:Array(UInt8)}
+        {{- if .Plan.Quarters}} AND toInt64(quarter) IN {quarters:Array(Int64)}{{end}}
         {{- range .Filters}} AND {{.}}{{end}}
         {{- if .Plan.Model}} AND has(fact_models, {model:String}){{end}}
         {{- if .Plan.Measure}} AND has(fact_measures, {measure:String}){{end}}

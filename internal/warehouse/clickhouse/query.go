@@ -108,7 +108,13 @@ func (w *Warehouse) Events(ctx context.Context, query warehouse.EventQuery) iter
 	filters := maps.Clone(query.Filters)
 	model, byModel := filters[meter.Model]
 	delete(filters, meter.Model) // it is matched against each fact's model
-	plan := struct{ Model, Measure, ID bool }{byModel, query.Measure != "", query.ID != ""}
+	quarters := []int64{}
+	for _, hour := range query.Hours {
+		for at := hour; at.Sub(hour) < time.Hour; at = at.Add(warehouse.Quarter) {
+			quarters = append(quarters, at.Unix())
+		}
+	}
+	plan := struct{ Model, Measure, ID, Quarters bool }{byModel, query.Measure != "", query.ID != "", len(quarters) > 0}
 	readPage := func(before warehouse.EventKey, limit int) (events []*pb.Event, next warehouse.EventKey, err error) {
 		collect := func(results sqlquery.Cursor) error {
 			return scanEvents(results, func(event *pb.Event) { events = append(events, event) })
@@ -120,7 +126,7 @@ func (w *Warehouse) Events(ctx context.Context, query warehouse.EventQuery) iter
 			clickhouse.Named("identity", hex.EncodeToString(before.Identity[:])),
 			clickhouse.Named("kinds", sqlquery.KindNumbers(query)), clickhouse.Named("limit", limit),
 			clickhouse.Named("model", model), clickhouse.Named("measure", string(query.Measure)),
-			clickhouse.Named("id", query.ID))
+			clickhouse.Named("id", query.ID), clickhouse.Named("quarters", quarters))
 		if len(events) == 0 {
 			return nil, sqlquery.Start(query), err
 		}

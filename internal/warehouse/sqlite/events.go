@@ -36,6 +36,10 @@ func (w *Warehouse) Events(ctx context.Context, query warehouse.EventQuery) iter
 			before = end
 		}
 		next = warehouse.EventKey{AtUnixMicros: max(hours[0].UnixMicro(), query.From.UnixMicro())}
+		if !query.HasHourOf(hours[0]) {
+			hours = hours[1:]
+			return nil, next, nil
+		}
 		collect := func(record eventlog.Record) bool {
 			events = append(events, record.Event)
 			return len(events) < limit
