@@ -3,8 +3,10 @@ package main
 import (
 	"flag"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -63,6 +65,8 @@ type timing struct {
 	// month is last month, which has the history and the bill.
 	month time.Time
 	count int
+	// adminAPI is the address of a stand-in for OpenAI's.
+	adminAPI string
 }
 
 // write makes a file of a header and a number of lines that grows with the scale.
@@ -121,8 +125,30 @@ assignments:
 	})
 }
 
+// serveBill answers with about as many rows of costs as bill.csv has.
+func (t *timing) serveBill() {
+	var rows []billedRow
+	for n := range 28 * 33 * *scale {
+		rows = append(rows, billedRow{
+			at: t.month.AddDate(0, 0, n/(33**scale)), key: fmt.Sprint("key-", n%(33**scale)), model: "mini", requests: 1,
+			tokens: [3]int64{1000, 1000, 1000}, cents: [3]int64{10, 10, 10},
+		})
+	}
+	pages := map[string]string{}
+	for _, path := range []string{"/organization/costs", "/organization/usage/completions"} {
+		pages[path] = adminPages[path](rows, "")
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, pages[r.URL.Path])
+	}))
+	t.b.Cleanup(server.Close)
+	t.b.Setenv("OPENAI_ADMIN_KEY", "a-dummy-key")
+	t.adminAPI = server.URL
+}
+
 func (t *timing) load() {
 	t.writeFiles()
+	t.serveBill()
 	t.d.configFile = filepath.Join(t.variable("DIR"), "server.yaml")
 	t.process = t.d.start()
 	t.time("!tokentill config apply $DIR/applied.yaml")
@@ -164,6 +190,8 @@ func (t *timing) variable(name string) string {
 		return t.month.AddDate(0, 3, 0).Format(time.DateOnly)
 	case "DIR":
 		return filepath.Dir(t.d.configFile)
+	case "ADMIN_API":
+		return t.adminAPI
 	case "DATA":
 		return t.d.data
 	case "CALL":
@@ -194,6 +222,10 @@ func (t *timing) prepare(step string) func() error {
 	switch kind {
 	case "GET", "POST", "PUT", "DELETE":
 		return func() error { return check(t.rest(adminKey, kind, path, body)) }
+	case "FORM":
+		form, err := url.ParseQuery(body)
+		require.NoError(t.b, err)
+		return func() error { return check(t.console.post(strings.TrimPrefix(path, "/console/"), form)) }
 	case "gRPC":
 		found, err := protoregistry.GlobalFiles.FindDescriptorByName(
 			protoreflect.FullName("tokentill.v1." + strings.ReplaceAll(path, "/", ".")))

@@ -177,6 +177,18 @@ func trafficCalls(b *testing.B) []trafficCall {
 		chat("large/4MB-image", fill(`[{"type":"image_url","image_url":{"url":%s}}]`,
 			"data:image/png;base64,"+base64.StdEncoding.EncodeToString(picture))),
 	}
+	for _, bytes := range []int{4000, 400_000} {
+		size := fmt.Sprint(bytes/1000, "KB")
+		calls = append(calls, trafficCall{
+			"cloud/" + size + "-bedrock", "bedrock", "/model/big/converse",
+			fill(`{"inferenceConfig":{"maxTokens":500},"messages":[{"role":"user","content":[{"text":%s}]}]}`, prose(bytes)),
+			[]string{string(fill(`{"output":{"message":{"content":[{"text":%s}]}},"usage":{"inputTokens":1000,"outputTokens":100}}`, prose(400)))},
+		}, trafficCall{
+			"cloud/" + size + "-vertex", "vertex", "/v1/publishers/google/models/big:generateContent",
+			fill(`{"generationConfig":{"maxOutputTokens":500},"contents":[{"role":"user","parts":[{"text":%s}]}]}`, prose(bytes)),
+			[]string{string(fill(trafficAPIs["gemini"].reply, prose(400)))},
+		})
+	}
 	for _, name := range []string{"chat", "responses", "anthropic", "gemini"} {
 		calls = append(calls, agent("large/4MB-agent-"+name, trafficAPIs[name], 4_000_000))
 	}

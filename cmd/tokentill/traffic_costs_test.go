@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -24,10 +25,14 @@ const trafficConfig = `prices:
   - {provider: openai, model: big, input: 2.50, output: 10}
   - {provider: anthropic, model: big, input: 2.50, output: 10}
   - {provider: gemini, model: big, input: 2.50, output: 10}
+  - {provider: bedrock, model: big, input: 2.50, output: 10}
+  - {provider: vertex, model: big, input: 2.50, output: 10}
 providers:
   - {name: openai, base_url: %[1]q, api_key_env: PROVIDER_KEY}
   - {name: anthropic, base_url: %[1]q, api_key_env: PROVIDER_KEY}
   - {name: gemini, base_url: %[1]q, api_key_env: PROVIDER_KEY}
+  - {name: bedrock, api: bedrock, region: us-east-1, base_url: %[1]q}
+  - {name: vertex, api: vertex, project: acme, region: europe-west4, base_url: %[1]q, api_key_env: PROVIDER_KEY}
 plans: [{name: any, limits: [{window: month, usd: 1_000_000}]}]
 gateways: [{name: chat, store_timeout: 10s}]
 assignments: [{scope: org, id: "*", plan: any}]
@@ -40,8 +45,9 @@ type frontDoor struct {
 	name, url, key string
 }
 
-// BenchmarkTraffic reports the processor time that a server on the engines takes for a call, with 32 in flight. With
-// -before, the two builds take turns, so that both meet the same noise. Envoy's own time is not counted.
+// BenchmarkTraffic reports the processor time that a server takes for a call, with 32 in flight: through the proxy on the
+// engines and in standalone, and through Envoy, whose own time is not counted. With -before, the two builds take turns,
+// so that both meet the same noise.
 func BenchmarkTraffic(b *testing.B) {
 	calls := trafficCalls(b)
 	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -49,8 +55,13 @@ func BenchmarkTraffic(b *testing.B) {
 		calls[index].answer(w, r)
 	}))
 	b.Cleanup(provider.Close)
-	b.Setenv("PROVIDER_KEY", "a-dummy-key")
-	for _, way := range []string{"proxy", "envoy"} {
+	for name, value := range map[string]string{
+		"PROVIDER_KEY": "a-dummy-key", "AWS_ACCESS_KEY_ID": "a-dummy-id", "AWS_SECRET_ACCESS_KEY": "a-dummy-key",
+		"AWS_EC2_METADATA_DISABLED": "true", "AWS_PROFILE": "", "AWS_BEARER_TOKEN_BEDROCK": "",
+	} {
+		b.Setenv(name, value)
+	}
+	for _, way := range []string{"proxy", "standalone", "envoy"} {
 		b.Run(way, func(b *testing.B) {
 			doors := []frontDoor{openFrontDoor(b, "now", os.Args[0], way, provider)}
 			if *otherBuild != "" {
@@ -59,6 +70,10 @@ func BenchmarkTraffic(b *testing.B) {
 			for index, call := range calls {
 				if way == "envoy" && call.provider != "openai" { // deploy/envoy.yaml routes to no other
 					continue
+				}
+				doors := doors
+				if call.provider == "bedrock" || call.provider == "vertex" {
+					doors = doors[:1]
 				}
 				b.Run(call.name, func(b *testing.B) { measureInTurns(b, doors, index, call) })
 			}
@@ -98,13 +113,19 @@ func measureInTurns(b *testing.B, doors []frontDoor, index int, call trafficCall
 func openFrontDoor(b *testing.B, name, program, way string, provider *httptest.Server) frontDoor {
 	executable = program
 	defer func() { executable = os.Args[0] }()
-	p := newCluster(b, fmt.Sprintf(trafficConfig, provider.URL)).start("--proxy", "127.0.0.1:0",
-		"--extproc", "127.0.0.1:0")
+	deploy, config := newCluster, fmt.Sprintf(trafficConfig, provider.URL)
+	if way == "standalone" {
+		deploy = newStandalone
+	}
+	if name == "before" { // it may not know the clouds
+		config = regexp.MustCompile(`.*(bedrock|vertex).*\n`).ReplaceAllString(config, "")
+	}
+	p := deploy(b, config).start("--proxy", "127.0.0.1:0", "--extproc", "127.0.0.1:0")
 	newKey := func(request string) string {
 		return into(b, p.rest(adminKey, http.MethodPost, "/v1/keys", request), &pb.CreateKeyResponse{}).GetKey()
 	}
 	key := newKey(`{"role": "caller", "caller": {"org": "acme"}, "gateway": "chat"}`)
-	if way == "proxy" {
+	if way != "envoy" {
 		return frontDoor{p, name, p.waitForOutput(proxyAddress)[1] + "/PROVIDER", key}
 	}
 	address := provider.Listener.Addr().String()
