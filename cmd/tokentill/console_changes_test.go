@@ -35,6 +35,13 @@ assignments: [{scope: org, id: globex, plan: theirs}]
 	require.Regexp(t, `(?s)refused 2 more calls in `+lastMonth.Format("January 2006")+`.*>3</a> calls.*\$3\.00.*\$2\.00`, page)
 	require.NotContains(t, page, "globex")
 
+	admin := signInToConsole(t, p, adminKey)
+	previewFor := func(org string) string {
+		return admin.post("config/assignments/new", url.Values{"scope": {"consumer"}, "org": {org}, "id": {"*"}, "plan": {"one-call"}}).body
+	}
+	require.Regexp(t, `(?s)refused 2 more calls.*org=acme[^>]*>3</a> calls of acme`, previewFor("acme"), "it can affect no other")
+	require.Regexp(t, `(?s)refused 3 more calls.*>5</a> calls<`, previewFor(""))
+
 	fromFile := func(key, plan string) string {
 		file := filepath.Join(t.TempDir(), "acme.yaml")
 		require.NoError(t, os.WriteFile(file, []byte("assignments:\n  - {scope: consumer, org: acme, id: ada, plan: "+plan+"}"), 0o600))
@@ -56,10 +63,16 @@ assignments: [{scope: org, id: globex, plan: theirs}]
 			`"config": {}, "org": "globex"`,
 			`"config": {"assignments": [{"scope": "consumer", "org": "acme", "id": "ada", "plan": "theirs"}]}`,
 			`"config": {"gateways": [{"name": "chat"}]}`,
+			`"config": {}, "baseline": {"gateways": [{"name": "chat"}]}`,
 		} {
 			require.Equal(t, http.StatusForbidden, simulate(key, path, fields).status, fields)
 		}
+		require.Equal(t, http.StatusBadRequest, simulate(key, path, `"config": {}, "calls_of_org": "globex"`).status)
 	}
+
+	require.Equal(t, http.StatusOK,
+		p.rest(adminKey, http.MethodPut, "/v1/gateways/chat", `{"limits": [{"window": "day", "usd": 5}]}`).status)
+	require.Contains(t, previewFor("acme"), ">5</a> calls<", "what one organisation saves, another may use of a gateway's budget")
 }
 
 func TestARefusedUndoSaysWhyInWords(t *testing.T) {

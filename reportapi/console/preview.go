@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/tokentill/tokentill/internal/api/apierr"
 	"github.com/tokentill/tokentill/internal/meter"
 	"github.com/tokentill/tokentill/internal/meter/display"
+	"github.com/tokentill/tokentill/internal/policy"
 	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 )
 
@@ -30,6 +32,8 @@ const (
 type preview struct {
 	Warnings []string
 	Trials   []trial
+	// Org, if set, is the only organisation whose calls were tried, as the changes can affect no other.
+	Org string
 	// Digest goes with the form, and shows that the user has seen the preview of just these changes.
 	Digest string
 }
@@ -74,6 +78,7 @@ func (pc *pageContext) preview(changes []*pb.EntryChange) *preview {
 			then := withChanges(now, changes)
 			p.checkGateways(pc, now, then)
 			if slices.ContainsFunc(changes, func(c *pb.EntryChange) bool { return isInUse(c, then) }) {
+				p.Org = onlyOrgAffected(changes, then)
 				p.try(pc, now, then)
 			}
 		}
@@ -103,6 +108,27 @@ func isInUse(change *pb.EntryChange, config *pb.Config) bool {
 	plan := entryOf(change).GetPlan()
 	return decidesCalls(change) && (plan == nil || slices.ContainsFunc(config.GetAssignments(),
 		func(a *pb.Assignment) bool { return a.GetPlan() == plan.GetName() }))
+}
+
+// onlyOrgAffected returns the organisation that all the changes are assignments of, or "". Organisations affect each
+// other through a gateway's budget, so there must be none.
+func onlyOrgAffected(changes []*pb.EntryChange, config *pb.Config) string {
+	orgs := map[string]bool{}
+	for _, change := range changes {
+		switch a := entryOf(change).GetAssignment(); {
+		case a.GetScope() != policy.OrgScope:
+			orgs[a.GetOrg()] = true
+		case a.GetId() == policy.EveryID:
+			return ""
+		default:
+			orgs[a.GetId()] = true
+		}
+	}
+	hasBudget := func(g *pb.Gateway) bool { return len(g.GetLimits())+len(g.GetOverrides()) > 0 }
+	if len(orgs) != 1 || slices.ContainsFunc(config.GetGateways(), hasBudget) {
+		return ""
+	}
+	return slices.Collect(maps.Keys(orgs))[0]
 }
 
 // rulesOf leaves out what a simulation takes from the server, or has no use for.
@@ -162,12 +188,9 @@ func (p *preview) try(pc *pageContext, now, then *pb.Config) {
 	defer cancel()
 	api, start := pb.NewSimulationServiceClient(pc.conn), meter.Month.Start(pc.Now)
 	for _, first := range []time.Time{start.AddDate(0, -1, 0), start} {
-		var t trial
-		var err error
 		month := first.Format(display.APIMonthLayout)
-		if t.Then, err = api.Simulate(ctx, &pb.SimulateRequest{Config: then, Month: month}); t.Then.GetRequests() > 0 {
-			t.Now, err = api.Simulate(ctx, &pb.SimulateRequest{Config: now, Month: month})
-		}
+		reply, err := api.Simulate(ctx, &pb.SimulateRequest{Config: then, Baseline: now, Month: month, CallsOfOrg: p.Org})
+		t := trial{reply.GetBaseline(), reply}
 		switch more := t.Then.GetRefusedRequests() - t.Now.GetRefusedRequests(); {
 		case ctx.Err() != nil:
 			p.warn("%s has too many calls to try here. `tokentill simulate` has no time limit.", display.Month(month))
@@ -180,7 +203,7 @@ func (p *preview) try(pc *pageContext, now, then *pb.Config) {
 		case more > 0:
 			p.warn("It would have refused %s in %s.", plural(more, "more call"), display.Month(month))
 			fallthrough
-		case t.Now != nil:
+		case reply.GetRequests() > 0:
 			p.Trials = append(p.Trials, t)
 		}
 	}

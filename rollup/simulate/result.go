@@ -75,12 +75,17 @@ func callerOf(call *pb.Call) policy.Subject {
 	return policy.Subject{Scope: policy.GatewayScope, ID: call.GetGateway()}
 }
 
-func (r *run) result() *pb.SimulateResponse {
+func (r *run) result(month string) *pb.SimulateResponse {
 	t := r.totals
 	result := &pb.SimulateResponse{
 		Requests: t.requests, RefusedRequests: t.refused, RedirectedRequests: t.redirected, WarnedRequests: t.warned,
 		NewlyAdmittedRequests: t.newlyAdmitted, CostUsd: t.cost.String(), SavedUsd: t.saved.String(),
-		SubjectCount: int32(len(r.subjects)), Spend: r.spend.distributions(), Caveats: r.caveats(),
+		Month: month, SubjectCount: int32(len(r.subjects)), Caveats: r.caveats(),
+	}
+	if r.spend != nil {
+		if result.Spend = r.spend.distributions(); r.spend.isRounded() {
+			result.Caveats = append(result.Caveats, "Some medians and percentiles are rounded to three digits.")
+		}
 	}
 	subjects := slices.SortedFunc(maps.Keys(r.subjects), func(a, b policy.Subject) int {
 		x, y := r.subjects[a], r.subjects[b]
@@ -119,9 +124,6 @@ func (r *run) caveats() []string {
 		if each.calls > 0 {
 			caveats = append(caveats, fmt.Sprintf(each.text, display.Count(each.calls)))
 		}
-	}
-	if r.spend.isRounded() {
-		caveats = append(caveats, "Some medians and percentiles are rounded to three digits.")
 	}
 	return caveats
 }

@@ -23,7 +23,8 @@ type run struct {
 
 	totals   totals
 	subjects map[policy.Subject]*effect
-	spend    spend
+	// spend is nil for a baseline.
+	spend *spend
 }
 
 func newRun(rules *policy.Rules, accounts policy.Accounts, used map[meter.Counter]meter.Amount, start time.Time) *run {
@@ -44,7 +45,9 @@ func (r *run) take(event *pb.Event) {
 	r.ledger.Advance(r.now)
 	cost := meter.NanoUSD(meter.Charged(event.GetCharge())[meter.USD])
 	r.totals.cost += cost
-	r.spend.add(call, r.now, cost)
+	if r.spend != nil {
+		r.spend.add(call, r.now, cost)
+	}
 	switch kind := event.GetKind(); {
 	case kind == pb.EventKind_EVENT_KIND_ADJUSTED:
 		r.ledger.Add(r.rules.Counters(call), meter.Charged(event.GetCharge()))

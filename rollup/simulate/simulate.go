@@ -4,13 +4,16 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 
 	"github.com/tokentill/tokentill/internal/api/apierr"
 	"github.com/tokentill/tokentill/internal/config/admin"
@@ -75,7 +78,11 @@ func (s *Service) SimulateWithProgress(
 func (s *Service) simulate(
 	ctx context.Context, request *pb.SimulateRequest, report func(*pb.SimulationProgress) error,
 ) (*pb.SimulateResponse, error) {
-	month, environment, rules, err := s.parse(ctx, request)
+	month, environment, err := s.parse(request)
+	if err != nil {
+		return nil, err
+	}
+	proposals, err := s.propose(ctx, environment, request)
 	if err != nil {
 		return nil, err
 	}
@@ -89,26 +96,35 @@ func (s *Service) simulate(
 	defer cancel()
 	isBehind := s.options.AwaitStored(brief) != nil
 
-	store := s.options.Warehouse
-	if org := request.GetOrg(); org != "" {
-		store, rules = oneOrg{store, org}, rules.WithoutGatewayBudgets()
+	store, org := s.options.Warehouse, cmp.Or(request.GetOrg(), request.GetCallsOfOrg())
+	if org != "" {
+		store = oneOrg{store, org}
 	}
 	source := recount.Source{Environment: environment.Name(), Warehouse: store, Horizon: s.options.Horizon}
-	used, err := source.UsedBefore(ctx, rules, month.Start())
-	if err != nil {
-		return nil, apierr.Unavailable.Wrap(err)
+	var runs []*run
+	for _, rules := range proposals {
+		if org != "" {
+			rules = rules.WithoutGatewayBudgets()
+		}
+		used, err := source.UsedBefore(ctx, rules, month.Start())
+		if err != nil {
+			return nil, apierr.Unavailable.Wrap(err)
+		}
+		runs = append(runs, newRun(rules, environment.Credit.Account, used, month.Start()))
 	}
+	runs[0].spend = &spend{}
 	past, err := newHistory(ctx, store, environment.Name(), month)
 	if err != nil {
 		return nil, apierr.Unavailable.Wrap(err)
 	}
-	r := newRun(rules, environment.Credit.Account, used, month.Start())
-	if err := replay(ctx, past, r, report); err != nil {
+	if err := replay(ctx, past, runs, report); err != nil {
 		return nil, apierr.Unavailable.Wrap(err)
 	}
-	result := r.result()
-	result.Month = request.GetMonth()
-	if request.GetOrg() != "" {
+	result := runs[0].result(request.GetMonth())
+	if len(runs) > 1 {
+		result.Baseline = runs[1].result(request.GetMonth())
+	}
+	if org != "" {
 		result.Caveats = append(result.Caveats,
 			"Only this organisation's calls are tried. Gateways' budgets, which all organisations share, are left out.")
 	}
@@ -119,7 +135,7 @@ func (s *Service) simulate(
 }
 
 // replay decides one batch of calls while the next is read.
-func replay(ctx context.Context, past *history, r *run, report func(*pb.SimulationProgress) error) error {
+func replay(ctx context.Context, past *history, runs []*run, report func(*pb.SimulationProgress) error) error {
 	batches := make(chan []*pb.Event)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -136,10 +152,16 @@ func replay(ctx context.Context, past *history, r *run, report func(*pb.Simulati
 	group.Go(func() error {
 		var reported time.Time
 		for batch := range batches {
-			for _, event := range batch {
-				r.take(event)
+			var deciding sync.WaitGroup
+			for _, r := range runs {
+				deciding.Go(func() {
+					for _, event := range batch {
+						r.take(event)
+					}
+				})
 			}
-			if done := r.totals.requests; time.Since(reported) > progressInterval {
+			deciding.Wait()
+			if done := runs[0].totals.requests; time.Since(reported) > progressInterval {
 				reported = time.Now()
 				if err := report(&pb.SimulationProgress{Done: done, Total: max(past.calls, done)}); err != nil {
 					return err
@@ -151,9 +173,7 @@ func replay(ctx context.Context, past *history, r *run, report func(*pb.Simulati
 	return group.Wait()
 }
 
-func (s *Service) parse(
-	ctx context.Context, request *pb.SimulateRequest,
-) (month meter.Span, environment *budget.Environment, rules *policy.Rules, err error) {
+func (s *Service) parse(request *pb.SimulateRequest) (month meter.Span, environment *budget.Environment, err error) {
 	var names []string
 	for _, each := range s.options.Environments {
 		if name := request.GetEnvironment(); environment == nil && (name == "" || name == each.Name()) {
@@ -175,13 +195,36 @@ func (s *Service) parse(
 		err = apierr.WrongState.Errorf("a simulation needs the month's single calls, and %s", s.options.Horizon)
 	case environment.Rules() == nil:
 		err = apierr.Unavailable.Errorf("the server has not loaded its configuration yet")
-	case request.GetOrg() != "":
-		rules, err = s.options.ProposeAsLead(ctx, request.GetOrg(), request.GetConfig())
-	default:
-		rules, err = environment.Rules().Propose(request.GetConfig())
+	case request.GetOrg() != "" && request.GetCallsOfOrg() != "" && request.GetOrg() != request.GetCallsOfOrg():
+		err = apierr.Invalid.Errorf("calls_of_org: must be the same as org")
 	}
-	if faults, isInvalid := errors.AsType[invalid.Fields](err); isInvalid {
-		err = admin.BadRequest(faults)
+	return meter.Month.Span(start), environment, err
+}
+
+// propose returns the rules of the request's configuration, and then those of any baseline.
+func (s *Service) propose(
+	ctx context.Context, environment *budget.Environment, request *pb.SimulateRequest,
+) (proposals []*policy.Rules, err error) {
+	for _, config := range []*pb.Config{request.GetConfig(), request.GetBaseline()} {
+		var rules *policy.Rules
+		switch {
+		case config == nil:
+			continue
+		case request.GetOrg() != "":
+			rules, err = s.options.ProposeAsLead(ctx, request.GetOrg(), config)
+		default:
+			rules, err = environment.Rules().Propose(config)
+		}
+		if faults, isInvalid := errors.AsType[invalid.Fields](err); isInvalid {
+			err = admin.BadRequest(faults)
+		}
+		if len(proposals) > 0 && apierr.Invalid.Is(err) {
+			err = apierr.Invalid.Errorf("baseline: %s", status.Convert(err).Message())
+		}
+		if err != nil {
+			return nil, err
+		}
+		proposals = append(proposals, rules)
 	}
-	return meter.Month.Span(start), environment, rules, err
+	return proposals, nil
 }

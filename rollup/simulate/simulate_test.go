@@ -117,6 +117,16 @@ gateways: [{name: chat, downgrade: {gpt-4o: cheap}}]`)
 			})]
 			require.Equal(t, "40 1 1.8 2\n", fmt.Sprintln(daily.GetSamples(), daily.GetMedianUsd(), daily.GetP95Usd(), daily.GetMaxUsd()))
 
+			both, err := service.Simulate(t.Context(), &pb.SimulateRequest{Config: &pb.Config{}, Baseline: proposed.Config, Month: "2026-11"})
+			require.NoError(t, err)
+			result.Spend = nil
+			require.Equal(t, result.String(), both.GetBaseline().String())
+			require.Zero(t, both.GetRefusedRequests())
+			_, err = service.Simulate(t.Context(), &pb.SimulateRequest{
+				Config: &pb.Config{}, Baseline: &pb.Config{Plans: []*pb.Plan{{}}}, Month: "2026-11",
+			})
+			require.ErrorContains(t, err, "baseline: ")
+
 			service.options.Horizon = func() time.Time { return november.AddDate(0, 0, 1) }
 			_, err = service.Simulate(t.Context(), &pb.SimulateRequest{Config: proposed.Config, Month: "2026-11"})
 			require.ErrorContains(t, err, "are deleted")

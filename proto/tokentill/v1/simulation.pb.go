@@ -34,7 +34,11 @@ type SimulateRequest struct {
 	Environment string `protobuf:"bytes,3,opt,name=environment,proto3" json:"environment,omitempty"`
 	// Tries only this organisation's calls. The config then stands in place of just the entries that its team leads may
 	// change, under their rules, and gateways' budgets are left out. A team lead's key sets it.
-	Org           string `protobuf:"bytes,4,opt,name=org,proto3" json:"org,omitempty"`
+	Org string `protobuf:"bytes,4,opt,name=org,proto3" json:"org,omitempty"`
+	// A second configuration to try on the same calls, which is quicker than a second simulation.
+	Baseline *Config `protobuf:"bytes,5,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	// Tries only this organisation's calls, as org does, but under the whole of the config.
+	CallsOfOrg    string `protobuf:"bytes,6,opt,name=calls_of_org,json=callsOfOrg,proto3" json:"calls_of_org,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +97,20 @@ func (x *SimulateRequest) GetEnvironment() string {
 func (x *SimulateRequest) GetOrg() string {
 	if x != nil {
 		return x.Org
+	}
+	return ""
+}
+
+func (x *SimulateRequest) GetBaseline() *Config {
+	if x != nil {
+		return x.Baseline
+	}
+	return nil
+}
+
+func (x *SimulateRequest) GetCallsOfOrg() string {
+	if x != nil {
+		return x.CallsOfOrg
 	}
 	return ""
 }
@@ -188,7 +206,9 @@ type SimulateResponse struct {
 	// What subjects really spent, for each scope and window.
 	Spend []*SpendDistribution `protobuf:"bytes,11,rep,name=spend,proto3" json:"spend,omitempty"`
 	// What the simulation cannot know.
-	Caveats       []string `protobuf:"bytes,12,rep,name=caveats,proto3" json:"caveats,omitempty"`
+	Caveats []string `protobuf:"bytes,12,rep,name=caveats,proto3" json:"caveats,omitempty"`
+	// What the request's baseline would have done, without spend, which is the same.
+	Baseline      *SimulateResponse `protobuf:"bytes,13,opt,name=baseline,proto3" json:"baseline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -303,6 +323,13 @@ func (x *SimulateResponse) GetSpend() []*SpendDistribution {
 func (x *SimulateResponse) GetCaveats() []string {
 	if x != nil {
 		return x.Caveats
+	}
+	return nil
+}
+
+func (x *SimulateResponse) GetBaseline() *SimulateResponse {
+	if x != nil {
+		return x.Baseline
 	}
 	return nil
 }
@@ -520,16 +547,19 @@ var File_tokentill_v1_simulation_proto protoreflect.FileDescriptor
 
 const file_tokentill_v1_simulation_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtokentill/v1/simulation.proto\x12\ftokentill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19tokentill/v1/config.proto\x1a\x1atokentill/v1/options.proto\"\x89\x01\n" +
+	"\x1dtokentill/v1/simulation.proto\x12\ftokentill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19tokentill/v1/config.proto\x1a\x1atokentill/v1/options.proto\"\xdd\x01\n" +
 	"\x0fSimulateRequest\x12,\n" +
 	"\x06config\x18\x01 \x01(\v2\x14.tokentill.v1.ConfigR\x06config\x12\x14\n" +
 	"\x05month\x18\x02 \x01(\tR\x05month\x12 \n" +
 	"\venvironment\x18\x03 \x01(\tR\venvironment\x12\x10\n" +
-	"\x03org\x18\x04 \x01(\tR\x03org\"v\n" +
+	"\x03org\x18\x04 \x01(\tR\x03org\x120\n" +
+	"\bbaseline\x18\x05 \x01(\v2\x14.tokentill.v1.ConfigR\bbaseline\x12 \n" +
+	"\fcalls_of_org\x18\x06 \x01(\tR\n" +
+	"callsOfOrg\"v\n" +
 	"\x12SimulationProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x03R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x03R\x05total\x126\n" +
-	"\x06result\x18\x03 \x01(\v2\x1e.tokentill.v1.SimulateResponseR\x06result\"\xf7\x03\n" +
+	"\x06result\x18\x03 \x01(\v2\x1e.tokentill.v1.SimulateResponseR\x06result\"\xb3\x04\n" +
 	"\x10SimulateResponse\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1a\n" +
 	"\brequests\x18\x02 \x01(\x03R\brequests\x12)\n" +
@@ -543,7 +573,8 @@ const file_tokentill_v1_simulation_proto_rawDesc = "" +
 	"\rsubject_count\x18\n" +
 	" \x01(\x05R\fsubjectCount\x125\n" +
 	"\x05spend\x18\v \x03(\v2\x1f.tokentill.v1.SpendDistributionR\x05spend\x12\x18\n" +
-	"\acaveats\x18\f \x03(\tR\acaveats\"\xca\x02\n" +
+	"\acaveats\x18\f \x03(\tR\acaveats\x12:\n" +
+	"\bbaseline\x18\r \x01(\v2\x1e.tokentill.v1.SimulateResponseR\bbaseline\"\xca\x02\n" +
 	"\x10SimulatedSubject\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x10\n" +
 	"\x03org\x18\x02 \x01(\tR\x03org\x12\x0e\n" +
@@ -591,19 +622,21 @@ var file_tokentill_v1_simulation_proto_goTypes = []any{
 }
 var file_tokentill_v1_simulation_proto_depIdxs = []int32{
 	5, // 0: tokentill.v1.SimulateRequest.config:type_name -> tokentill.v1.Config
-	2, // 1: tokentill.v1.SimulationProgress.result:type_name -> tokentill.v1.SimulateResponse
-	3, // 2: tokentill.v1.SimulateResponse.subjects:type_name -> tokentill.v1.SimulatedSubject
-	4, // 3: tokentill.v1.SimulateResponse.spend:type_name -> tokentill.v1.SpendDistribution
-	6, // 4: tokentill.v1.SimulatedSubject.first_at:type_name -> google.protobuf.Timestamp
-	0, // 5: tokentill.v1.SimulationService.Simulate:input_type -> tokentill.v1.SimulateRequest
-	0, // 6: tokentill.v1.SimulationService.SimulateWithProgress:input_type -> tokentill.v1.SimulateRequest
-	2, // 7: tokentill.v1.SimulationService.Simulate:output_type -> tokentill.v1.SimulateResponse
-	1, // 8: tokentill.v1.SimulationService.SimulateWithProgress:output_type -> tokentill.v1.SimulationProgress
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 1: tokentill.v1.SimulateRequest.baseline:type_name -> tokentill.v1.Config
+	2, // 2: tokentill.v1.SimulationProgress.result:type_name -> tokentill.v1.SimulateResponse
+	3, // 3: tokentill.v1.SimulateResponse.subjects:type_name -> tokentill.v1.SimulatedSubject
+	4, // 4: tokentill.v1.SimulateResponse.spend:type_name -> tokentill.v1.SpendDistribution
+	2, // 5: tokentill.v1.SimulateResponse.baseline:type_name -> tokentill.v1.SimulateResponse
+	6, // 6: tokentill.v1.SimulatedSubject.first_at:type_name -> google.protobuf.Timestamp
+	0, // 7: tokentill.v1.SimulationService.Simulate:input_type -> tokentill.v1.SimulateRequest
+	0, // 8: tokentill.v1.SimulationService.SimulateWithProgress:input_type -> tokentill.v1.SimulateRequest
+	2, // 9: tokentill.v1.SimulationService.Simulate:output_type -> tokentill.v1.SimulateResponse
+	1, // 10: tokentill.v1.SimulationService.SimulateWithProgress:output_type -> tokentill.v1.SimulationProgress
+	9, // [9:11] is the sub-list for method output_type
+	7, // [7:9] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_tokentill_v1_simulation_proto_init() }
