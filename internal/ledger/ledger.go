@@ -147,8 +147,11 @@ func (l *Ledger) Run(ctx context.Context) error {
 }
 
 // gather lets the goroutines that are ready to run add their requests, as most of a small batch's cost is fixed. It
-// never sleeps, so a lone call is not delayed.
+// never sleeps.
 func (l *Ledger) gather() {
+	if len(l.ops) <= 1 { // calls come one at a time, and yielding would only wake another thread
+		return
+	}
 	for queued := -1; queued < len(l.queue) && len(l.queue) < maxBatchOps; {
 		queued = len(l.queue)
 		runtime.Gosched()
