@@ -29,12 +29,14 @@ const (
 	piecesAtOnce = 64
 )
 
-// hashOf hashes the first bytes of a text by their length, their first word and their last. That takes no loop, and
-// few texts differ from a token only in the middle.
+// hashOf hashes the first bytes of a text. Nearly every piece fits in its first word and its last, and takes no loop.
 func hashOf(text string, length int) uint64 {
 	const multiplier = 0x9e3779b97f4a7c15
 	unused := 8 * max(swar.Bytes-length, 0) & 63
 	first, last := swar.Load(text, 0)<<unused, swar.Load(text, max(length-swar.Bytes, 0))<<unused
+	for i := swar.Bytes; i < length-swar.Bytes; i += swar.Bytes {
+		first = bits.RotateLeft64(first*multiplier, 32) ^ swar.Load(text, i)
+	}
 	high, low := bits.Mul64(first^hashSeed, last^uint64(length)*multiplier)
 	return (high ^ low) * multiplier
 }

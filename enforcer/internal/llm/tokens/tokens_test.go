@@ -51,6 +51,21 @@ func TestEstimateIsWithinATenthOnNumbersAndIdentifiers(t *testing.T) {
 	}
 }
 
+func TestAPieceThatOnlyStartsAndEndsLikeATokenIsCountedInFull(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, rule := range []string{"--------", "========", "********"} {
+		var text strings.Builder
+		for range 100 {
+			text.WriteString(rule)
+			for range 12 {
+				text.WriteRune('🌀' + random.Int32N(500))
+			}
+			text.WriteString(rule + "1")
+		}
+		requireClose(t, rule, text.String())
+	}
+}
+
 func TestALongPromptIsSampledAsWellInOneTextAsInMany(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
