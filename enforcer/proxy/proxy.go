@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -19,6 +20,7 @@ import (
 	"github.com/tokentill/tokentill/internal/api/apierr"
 	"github.com/tokentill/tokentill/internal/api/auth"
 	"github.com/tokentill/tokentill/internal/config/traffic"
+	"github.com/tokentill/tokentill/internal/ops/retry"
 	pb "github.com/tokentill/tokentill/proto/tokentill/v1"
 )
 
@@ -46,6 +48,8 @@ type Proxy struct {
 	// calls ends when the calls in flight are cut off.
 	calls  context.Context
 	cutOff context.CancelFunc
+	// inFlight counts the requests that are being handled.
+	inFlight atomic.Int64
 }
 
 // New returns a proxy.
@@ -86,13 +90,19 @@ func (p *Proxy) Serve(ctx context.Context, listener net.Listener, grace time.Dur
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
-	if err := server.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
+	if err := server.Shutdown(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return err
+	}
+	// Shutdown waits only for connections. It misses a WebSocket, and a call whose client has left over HTTP/2.
+	for p.inFlight.Load() > 0 && ctx.Err() == nil {
+		_ = retry.Sleep(ctx, 10*time.Millisecond)
 	}
 	return nil
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	p.inFlight.Add(1)
+	defer p.inFlight.Add(-1)
 	escaped, path, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
 	provider, _ := url.PathUnescape(escaped) // the server has checked the escapes
 	endpoint, unresolved := p.options.Broker.Resolve(provider, r.Method, "/"+path, r.URL.RawQuery)
