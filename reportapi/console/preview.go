@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -38,8 +39,16 @@ type preview struct {
 	Digest string
 }
 
-// trial is a month's calls under the configuration as it is, and as it would be.
+// trial is one environment's month of calls under the configuration as it is, and as it would be.
 type trial struct{ Now, Then *pb.SimulateResponse }
+
+// Environment returns the one that was tried, if there are several.
+func (t trial) Environment() string {
+	if len(t.Then.GetOtherEnvironments()) == 0 {
+		return ""
+	}
+	return t.Then.GetEnvironment()
+}
 
 // Subjects returns those whose calls the change would treat otherwise.
 func (t trial) Subjects() []*pb.SimulatedSubject {
@@ -182,16 +191,26 @@ func (p *preview) checkGateways(pc *pageContext, now, then *pb.Config) {
 	}
 }
 
-// try simulates last month, and this one for the traffic that is newer.
+// try simulates last month, and this one for the traffic that is newer, in each environment.
 func (p *preview) try(pc *pageContext, now, then *pb.Config) {
 	ctx, cancel := context.WithTimeout(pc.ctx, trialWait)
 	defer cancel()
 	api, start := pb.NewSimulationServiceClient(pc.conn), meter.Month.Start(pc.Now)
 	for _, first := range []time.Time{start.AddDate(0, -1, 0), start} {
 		month := first.Format(display.APIMonthLayout)
-		reply, err := api.Simulate(ctx, &pb.SimulateRequest{Config: then, Baseline: now, Month: month, CallsOfOrg: p.Org})
-		t := trial{reply.GetBaseline(), reply}
-		switch more := t.Then.GetRefusedRequests() - t.Now.GetRefusedRequests(); {
+		simulate := func(environment string) (*pb.SimulateResponse, error) {
+			reply, err := api.Simulate(ctx, &pb.SimulateRequest{
+				Config: then, Baseline: now, Month: month, Environment: environment, CallsOfOrg: p.Org,
+			})
+			p.add(trial{reply.GetBaseline(), reply})
+			return reply, err
+		}
+		own, err := simulate("")
+		for _, other := range own.GetOtherEnvironments() {
+			_, otherErr := simulate(other)
+			err = cmp.Or(err, otherErr)
+		}
+		switch {
 		case ctx.Err() != nil:
 			p.warn("%s has too many calls to try here. `tokentill simulate` has no time limit.", display.Month(month))
 			return
@@ -200,12 +219,21 @@ func (p *preview) try(pc *pageContext, now, then *pb.Config) {
 			return
 		case err != nil:
 			p.warn("%s cannot be tried: %s", display.Month(month), status.Convert(err).Message())
-		case more > 0:
-			p.warn("It would have refused %s in %s.", plural(more, "more call"), display.Month(month))
-			fallthrough
-		case reply.GetRequests() > 0:
-			p.Trials = append(p.Trials, t)
 		}
+	}
+}
+
+// add keeps a trial that had calls to try.
+func (p *preview) add(t trial) {
+	if more := t.Then.GetRefusedRequests() - t.Now.GetRefusedRequests(); more > 0 {
+		where := display.Month(t.Then.GetMonth())
+		if t.Environment() != "" {
+			where += " in " + t.Environment()
+		}
+		p.warn("It would have refused %s in %s.", plural(more, "more call"), where)
+	}
+	if t.Then.GetRequests() > 0 {
+		p.Trials = append(p.Trials, t)
 	}
 }
 

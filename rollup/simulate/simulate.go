@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -121,8 +122,10 @@ func (s *Service) simulate(
 		return nil, apierr.Unavailable.Wrap(err)
 	}
 	result := runs[0].result(request.GetMonth())
+	s.noteEnvironments(result, environment)
 	if len(runs) > 1 {
 		result.Baseline = runs[1].result(request.GetMonth())
+		s.noteEnvironments(result.GetBaseline(), environment)
 	}
 	if org != "" {
 		result.Caveats = append(result.Caveats,
@@ -132,6 +135,20 @@ func (s *Service) simulate(
 		result.Caveats = append(result.Caveats, "The warehouse is behind, so the latest calls may be missing.")
 	}
 	return result, nil
+}
+
+// noteEnvironments says in a result which environment was tried, and which were not.
+func (s *Service) noteEnvironments(result *pb.SimulateResponse, tried *budget.Environment) {
+	result.Environment = tried.Name()
+	for _, other := range s.options.Environments {
+		if other != tried {
+			result.OtherEnvironments = append(result.OtherEnvironments, other.Name())
+		}
+	}
+	if others := strings.Join(result.GetOtherEnvironments(), ", "); others != "" {
+		result.Caveats = append(result.Caveats, fmt.Sprintf(
+			"Only the calls in %s are tried. Limits apply separately in the other environments: %s.", tried.Name(), others))
+	}
 }
 
 // replay decides one batch of calls while the next is read.

@@ -208,9 +208,13 @@ type SimulateResponse struct {
 	// What the simulation cannot know.
 	Caveats []string `protobuf:"bytes,12,rep,name=caveats,proto3" json:"caveats,omitempty"`
 	// What the request's baseline would have done, without spend, which is the same.
-	Baseline      *SimulateResponse `protobuf:"bytes,13,opt,name=baseline,proto3" json:"baseline,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Baseline *SimulateResponse `protobuf:"bytes,13,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	// The environment whose calls were tried.
+	Environment string `protobuf:"bytes,14,opt,name=environment,proto3" json:"environment,omitempty"`
+	// The server's other environments, each of which takes a simulation of its own.
+	OtherEnvironments []string `protobuf:"bytes,15,rep,name=other_environments,json=otherEnvironments,proto3" json:"other_environments,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *SimulateResponse) Reset() {
@@ -330,6 +334,20 @@ func (x *SimulateResponse) GetCaveats() []string {
 func (x *SimulateResponse) GetBaseline() *SimulateResponse {
 	if x != nil {
 		return x.Baseline
+	}
+	return nil
+}
+
+func (x *SimulateResponse) GetEnvironment() string {
+	if x != nil {
+		return x.Environment
+	}
+	return ""
+}
+
+func (x *SimulateResponse) GetOtherEnvironments() []string {
+	if x != nil {
+		return x.OtherEnvironments
 	}
 	return nil
 }
@@ -559,7 +577,7 @@ const file_tokentill_v1_simulation_proto_rawDesc = "" +
 	"\x12SimulationProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x03R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x03R\x05total\x126\n" +
-	"\x06result\x18\x03 \x01(\v2\x1e.tokentill.v1.SimulateResponseR\x06result\"\xb3\x04\n" +
+	"\x06result\x18\x03 \x01(\v2\x1e.tokentill.v1.SimulateResponseR\x06result\"\x84\x05\n" +
 	"\x10SimulateResponse\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1a\n" +
 	"\brequests\x18\x02 \x01(\x03R\brequests\x12)\n" +
@@ -574,7 +592,9 @@ const file_tokentill_v1_simulation_proto_rawDesc = "" +
 	" \x01(\x05R\fsubjectCount\x125\n" +
 	"\x05spend\x18\v \x03(\v2\x1f.tokentill.v1.SpendDistributionR\x05spend\x12\x18\n" +
 	"\acaveats\x18\f \x03(\tR\acaveats\x12:\n" +
-	"\bbaseline\x18\r \x01(\v2\x1e.tokentill.v1.SimulateResponseR\bbaseline\"\xca\x02\n" +
+	"\bbaseline\x18\r \x01(\v2\x1e.tokentill.v1.SimulateResponseR\bbaseline\x12 \n" +
+	"\venvironment\x18\x0e \x01(\tR\venvironment\x12-\n" +
+	"\x12other_environments\x18\x0f \x03(\tR\x11otherEnvironments\"\xca\x02\n" +
 	"\x10SimulatedSubject\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x10\n" +
 	"\x03org\x18\x02 \x01(\tR\x03org\x12\x0e\n" +
