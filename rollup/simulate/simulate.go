@@ -147,7 +147,8 @@ func (s *Service) noteEnvironments(result *pb.SimulateResponse, tried *budget.En
 	}
 	if others := strings.Join(result.GetOtherEnvironments(), ", "); others != "" {
 		result.Caveats = append(result.Caveats, fmt.Sprintf(
-			"Only the calls in %s are tried. Limits apply separately in the other environments: %s.", tried.Name(), others))
+			"Only the calls in %s are tried. Limits apply separately in the other environments: %s.",
+			tried.Name(), others))
 	}
 }
 
