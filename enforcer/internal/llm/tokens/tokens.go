@@ -97,7 +97,8 @@ func longestToken(text string, within int) (length int) {
 		}
 		if isToken(hashOf(text, i)) {
 			length, misses = i, 0
-		} else if i < 2 || text[i-1] != text[i-2] { // the tokens for rules and indents are far apart
+		} else if i < 2 || text[i-1] != text[i-2] || i > 2*length {
+			// The tokens for rules and indents are far apart, but each is at most about twice as long as the last.
 			misses++
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 )
@@ -35,7 +36,7 @@ func TestEstimateIsWithinATenthOfTheTokenizer(t *testing.T) {
 }
 
 func TestEstimateIsWithinATenthOnNumbersAndIdentifiers(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
+	var random *rand.Rand
 	for name, row := range map[string]func() string{
 		"a table": func() string {
 			return fmt.Sprintf("%d,%.4f,%6d\n", random.Int32(), random.NormFloat64(), random.IntN(9999))
@@ -43,6 +44,7 @@ func TestEstimateIsWithinATenthOnNumbersAndIdentifiers(t *testing.T) {
 		"one number": func() string { return fmt.Sprint(random.Int64()) },
 		"digests":    func() string { return fmt.Sprintf("%016x\n", random.Uint64()) },
 	} {
+		random = rand.New(rand.NewPCG(1, 2))
 		var text strings.Builder
 		for range 200 {
 			text.WriteString(row())
@@ -93,6 +95,15 @@ func TestALongPromptIsSampledAsWellInOneTextAsInMany(t *testing.T) {
 func TestALongRunIsNeverTakenForOneToken(t *testing.T) {
 	for length := maxTokenLength + 1; length < 2000; length++ {
 		require.Greater(t, Count(strings.Repeat("q", length)), int64(1), length)
+	}
+}
+
+func TestARunOfOneCharacterIsCountedAsAtLeastHalfOfItsTokens(t *testing.T) {
+	for character := range rune(utf8.RuneSelf) {
+		run := strings.Repeat(string(character), 1000)
+		exact, err := o200k.Count(run)
+		require.NoError(t, err)
+		require.GreaterOrEqual(t, 2*int(Count(run)), exact, "%q", character)
 	}
 }
 
