@@ -84,6 +84,7 @@ func (s *Store) locked(ctx context.Context, use func(*memory.Machine)) error {
 
 func (s *Store) load(ctx context.Context) error {
 	return s.db.Write(ctx, func(tx *sql.Tx) error {
+		// The journal has any later sequence number. This one is from before the journal kept it.
 		var last ledger.Position
 		err := tx.QueryRowContext(ctx, "SELECT epoch, sequence FROM ledger").Scan(&last.Epoch, &last.Sequence)
 		if err = errors.Join(err, adoptTables(ctx, tx)); err == nil {
