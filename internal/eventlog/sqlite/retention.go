@@ -80,7 +80,8 @@ func (l *Log) deleteBodies(ctx context.Context, tx *sql.Tx, positions []int64) e
 			}
 		}
 		if err == nil {
-			_, err = tx.ExecContext(ctx, "UPDATE event_blocks SET body = ? WHERE number = ?", l.encodeBlock(nil, b), b.number)
+			_, err = tx.ExecContext(ctx, "UPDATE event_blocks SET body = ? WHERE number = ?",
+				l.encodeBlock(nil, b), b.number)
 		}
 		if err == nil && !slices.ContainsFunc(b.bodies, func(body []byte) bool { return len(body) > 0 }) {
 			_, err = tx.ExecContext(ctx,
