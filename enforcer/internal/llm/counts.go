@@ -31,13 +31,14 @@ func fieldsOf(object gjson.Result) (fields []rawField) {
 
 // get returns the JSON at a gjson path that starts with a key, or "".
 func (c *counts) get(path string) string {
+	key, rest, isNested := strings.Cut(path, ".")
 	for _, f := range c.fields {
-		switch rest, isWithin := strings.CutPrefix(path, f.key); {
-		case !isWithin:
-		case rest == "":
+		switch {
+		case f.key != key:
+		case isNested:
+			return gjson.Get(f.raw, rest).Raw
+		default:
 			return f.raw
-		case rest[0] == '.':
-			return gjson.Get(f.raw, rest[1:]).Raw
 		}
 	}
 	return ""
