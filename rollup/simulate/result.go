@@ -82,11 +82,6 @@ func (r *run) result(month string) *pb.SimulateResponse {
 		NewlyAdmittedRequests: t.newlyAdmitted, CostUsd: t.cost.String(), SavedUsd: t.saved.String(),
 		Month: month, SubjectCount: int32(len(r.subjects)), Caveats: r.caveats(),
 	}
-	if r.spend != nil {
-		if result.Spend = r.spend.distributions(); r.spend.isRounded() {
-			result.Caveats = append(result.Caveats, "Some medians and percentiles are rounded to three digits.")
-		}
-	}
 	subjects := slices.SortedFunc(maps.Keys(r.subjects), func(a, b policy.Subject) int {
 		x, y := r.subjects[a], r.subjects[b]
 		return cmp.Or(cmp.Compare(y.refused, x.refused), cmp.Compare(y.redirected, x.redirected),

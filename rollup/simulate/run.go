@@ -23,8 +23,6 @@ type run struct {
 
 	totals   totals
 	subjects map[policy.Subject]*effect
-	// spend is nil for a baseline.
-	spend *spend
 }
 
 func newRun(rules *policy.Rules, accounts policy.Accounts, used map[meter.Counter]meter.Amount, start time.Time) *run {
@@ -43,11 +41,8 @@ func (r *run) take(event *pb.Event) {
 	call := event.GetCall()
 	r.now = meter.CallTime(call)
 	r.ledger.Advance(r.now)
-	cost := meter.NanoUSD(meter.Charged(event.GetCharge())[meter.USD])
+	cost := costOf(event.GetCharge())
 	r.totals.cost += cost
-	if r.spend != nil {
-		r.spend.add(call, r.now, cost)
-	}
 	switch kind := event.GetKind(); {
 	case kind == pb.EventKind_EVENT_KIND_ADJUSTED:
 		r.ledger.Add(r.rules.Counters(call), meter.Charged(event.GetCharge()))
@@ -61,6 +56,8 @@ func (r *run) take(event *pb.Event) {
 		}
 	}
 }
+
+func costOf(charge *pb.Charge) meter.NanoUSD { return meter.NanoUSD(meter.Charged(charge)[meter.USD]) }
 
 // canBeDecided is false for a summary of refusals of several models, and for a refusal that was the store's fault.
 func canBeDecided(denied *pb.Event) bool {
@@ -97,7 +94,7 @@ func (r *run) decide(event *pb.Event, cost meter.NanoUSD, copies int64) int64 {
 		route.Model != ran.GetModel() {
 		charge = repriced(charge, ran, route)
 	}
-	saved := cost - meter.NanoUSD(meter.Charged(charge)[meter.USD])
+	saved := cost - costOf(charge)
 	if wasRefused {
 		saved = 0
 	}

@@ -113,15 +113,16 @@ func (s *Service) simulate(
 		}
 		runs = append(runs, newRun(rules, environment.Credit.Account, used, month.Start()))
 	}
-	runs[0].spend = &spend{}
 	past, err := newHistory(ctx, store, environment.Name(), month)
 	if err != nil {
 		return nil, apierr.Unavailable.Wrap(err)
 	}
-	if err := replay(ctx, past, runs, report); err != nil {
+	var spent spend
+	if err := replay(ctx, past, runs, &spent, report); err != nil {
 		return nil, apierr.Unavailable.Wrap(err)
 	}
 	result := runs[0].result(request.GetMonth())
+	spent.addTo(result)
 	s.noteEnvironments(result, environment)
 	if len(runs) > 1 {
 		result.Baseline = runs[1].result(request.GetMonth())
@@ -153,7 +154,9 @@ func (s *Service) noteEnvironments(result *pb.SimulateResponse, tried *budget.En
 }
 
 // replay decides one batch of calls while the next is read.
-func replay(ctx context.Context, past *history, runs []*run, report func(*pb.SimulationProgress) error) error {
+func replay(
+	ctx context.Context, past *history, runs []*run, spent *spend, report func(*pb.SimulationProgress) error,
+) error {
 	batches := make(chan []*pb.Event)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -177,6 +180,9 @@ func replay(ctx context.Context, past *history, runs []*run, report func(*pb.Sim
 						r.take(event)
 					}
 				})
+			}
+			for _, event := range batch {
+				spent.take(event)
 			}
 			deciding.Wait()
 			if done := runs[0].totals.requests; time.Since(reported) > progressInterval {

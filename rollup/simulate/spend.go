@@ -3,7 +3,6 @@ package simulate
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/tokentill/tokentill/internal/meter"
 	"github.com/tokentill/tokentill/internal/policy"
@@ -31,7 +30,8 @@ type openWindows struct {
 	sums  [len(windows)]meter.NanoUSD
 }
 
-func (s *spend) add(call *pb.Call, at time.Time, cost meter.NanoUSD) {
+func (s *spend) take(event *pb.Event) {
+	call, at, cost := event.GetCall(), meter.CallTime(event.GetCall()), costOf(event.GetCharge())
 	if cost == 0 {
 		return
 	}
@@ -60,6 +60,14 @@ func (s *spend) add(call *pb.Call, at time.Time, cost meter.NanoUSD) {
 			}
 			open.sums[i] += cost
 		}
+	}
+}
+
+// addTo ends the count, and puts it in a result.
+func (s *spend) addTo(result *pb.SimulateResponse) {
+	result.Spend = s.distributions()
+	if s.isRounded() {
+		result.Caveats = append(result.Caveats, "Some medians and percentiles are rounded to three digits.")
 	}
 }
 
