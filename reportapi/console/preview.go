@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -122,22 +121,25 @@ func isInUse(change *pb.EntryChange, config *pb.Config) bool {
 // onlyOrgAffected returns the organisation that all the changes are assignments of, or "". Organisations affect each
 // other through a gateway's budget, so there must be none.
 func onlyOrgAffected(changes []*pb.EntryChange, config *pb.Config) string {
-	orgs := map[string]bool{}
-	for _, change := range changes {
-		switch a := entryOf(change).GetAssignment(); {
-		case a.GetScope() != policy.OrgScope:
-			orgs[a.GetOrg()] = true
-		case a.GetId() == policy.EveryID:
-			return ""
-		default:
-			orgs[a.GetId()] = true
-		}
-	}
+	org := orgAssigned(changes[0])
 	hasBudget := func(g *pb.Gateway) bool { return len(g.GetLimits())+len(g.GetOverrides()) > 0 }
-	if len(orgs) != 1 || slices.ContainsFunc(config.GetGateways(), hasBudget) {
+	if slices.ContainsFunc(changes, func(c *pb.EntryChange) bool { return orgAssigned(c) != org }) ||
+		slices.ContainsFunc(config.GetGateways(), hasBudget) {
 		return ""
 	}
-	return slices.Collect(maps.Keys(orgs))[0]
+	return org
+}
+
+// orgAssigned is "" for a change that is not to an assignment within one organisation.
+func orgAssigned(change *pb.EntryChange) string {
+	switch a := entryOf(change).GetAssignment(); {
+	case a.GetScope() != policy.OrgScope:
+		return a.GetOrg()
+	case a.GetId() == policy.EveryID:
+		return ""
+	default:
+		return a.GetId()
+	}
 }
 
 // rulesOf leaves out what a simulation takes from the server, or has no use for.
