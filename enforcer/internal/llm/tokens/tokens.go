@@ -25,7 +25,8 @@ const (
 	// maxTokenLength is the longest token that is looked for, in bytes.
 	maxTokenLength = 128
 	// maxMisses is how many characters a token is extended by, in vain, before it is taken as the longest.
-	maxMisses    = 3
+	maxMisses = 3
+	// piecesAtOnce is how many are split off and looked up together. Count numbers them in a byte.
 	piecesAtOnce = 64
 )
 
